@@ -1,0 +1,58 @@
+//! What a run wants written: the words that runners and the store have in common.
+
+/// One batch of writes to one partition, applied in the order of its fields.
+#[derive(Debug, Clone, Default)]
+pub struct Changes {
+    pub dataset: String,
+    pub partition: String,
+    /// Files that are emptied first.
+    pub cleared: Vec<String>,
+    /// No key appears twice.
+    pub records: Vec<Change>,
+    pub document: Option<Document>,
+}
+
+#[derive(Debug, Clone)]
+pub enum Change {
+    Put {
+        key: Option<String>,
+        /// From [`crate::sortable`].
+        version: Option<String>,
+        /// From the connector's folder, such as `data/items.jsonl`.
+        path: String,
+        /// One line of JSON.
+        body: String,
+    },
+    Remove {
+        key: String,
+    },
+}
+
+/// Bytes to add to the end of a file.
+#[derive(Debug, Clone)]
+pub struct Document {
+    pub path: String,
+    pub content: Vec<u8>,
+}
+
+impl Changes {
+    pub fn is_empty(&self) -> bool {
+        self.cleared.is_empty() && self.records.is_empty() && self.document.is_none()
+    }
+}
+
+impl Change {
+    pub fn key(&self) -> Option<&str> {
+        match self {
+            Self::Put { key, .. } => key.as_deref(),
+            Self::Remove { key } => Some(key),
+        }
+    }
+
+    pub fn version(&self) -> Option<&str> {
+        match self {
+            Self::Put { version, .. } => version.as_deref(),
+            Self::Remove { .. } => None,
+        }
+    }
+}

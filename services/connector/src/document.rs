@@ -1,0 +1,211 @@
+//! Turns YAML or JSON into a value that remembers the line of every field.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use granit_parser::{Event, Parser, ScalarStyle};
+use serde_json::Value;
+
+use crate::node::Node;
+use crate::{Diagnostic, Object};
+
+const MAX_DEPTH: usize = 32;
+/// Counted with aliases expanded, which defuses a file that multiplies itself.
+const MAX_SIZE: usize = 4 << 20;
+
+pub(crate) struct Document {
+    pub file: String,
+    pub value: Value,
+    pub lines: HashMap<String, usize>,
+    pub diagnostics: RefCell<Vec<Diagnostic>>,
+}
+
+impl Document {
+    /// Splits a skill file into its frontmatter and the markdown below it.
+    pub fn frontmatter<'t>(file: &str, text: &'t str) -> Result<(Self, &'t str), Diagnostic> {
+        let problem = |message: &str| Diagnostic::error("frontmatter", file, message).at(1);
+        let is_fence = |line: &str| line.trim_end() == "---";
+        let start = text.len() - text.trim_start().len();
+        let mut lines = text[start..].split_inclusive('\n');
+        let Some(opening) = lines.next().filter(|line| is_fence(line)) else {
+            return Err(problem(
+                "a skill starts with YAML frontmatter; put `---` on the first line",
+            ));
+        };
+        let mut end = start + opening.len();
+        for line in lines {
+            if is_fence(line) {
+                // The opening fence is YAML too, so line numbers need no offset.
+                return Ok((Self::yaml(file, &text[..end])?, text[end + line.len()..].trim()));
+            }
+            end += line.len();
+        }
+        Err(problem("the frontmatter never ends; put `---` on a line of its own below it"))
+    }
+
+    pub fn json(file: &str, text: &str) -> Result<Self, Diagnostic> {
+        let value = serde_json::from_str(text).map_err(|error| {
+            let message = format!("not valid JSON: {error}. JSON takes straight double quotes, no comments and no trailing commas");
+            Diagnostic::error("syntax", file, message).at(error.line())
+        })?;
+        // JSON is nearly always YAML as well, and that parser knows the lines.
+        let lines =
+            Self::yaml(file, &text.replace('\t', " ")).map(|yaml| yaml.lines).unwrap_or_default();
+        Ok(Self { file: file.into(), value, lines, diagnostics: RefCell::default() })
+    }
+
+    fn yaml(file: &str, text: &str) -> Result<Self, Diagnostic> {
+        let syntax = |line, message| Diagnostic::error("syntax", file, message).at(line);
+        let mut events = Vec::new();
+        for event in Parser::new_from_str(text) {
+            let (event, span) = event.map_err(|error| {
+                let line = error.marker().line();
+                syntax(line, format!("not valid YAML: {}{}", error.info(), hint(text, line)))
+            })?;
+            events.push((event, span.start.line()));
+        }
+        let mut builder = Builder {
+            events: events.into_iter(),
+            lines: HashMap::new(),
+            anchors: HashMap::new(),
+            size: 0,
+        };
+        let value = builder.next("", 0).map_err(|(line, message)| syntax(line, message))?;
+        let value = value.map_or(Value::Null, |(value, _)| value);
+        Ok(Self { file: file.into(), value, lines: builder.lines, diagnostics: RefCell::default() })
+    }
+
+    pub fn root(&self) -> Node<'_> {
+        Node { document: self, value: &self.value, path: String::new() }
+    }
+
+    pub fn into_diagnostics(self) -> Vec<Diagnostic> {
+        let mut diagnostics = self.diagnostics.into_inner();
+        diagnostics.sort_by_key(|diagnostic| diagnostic.line);
+        diagnostics
+    }
+}
+
+pub(crate) fn field_path(parent: &str, key: &str) -> String {
+    if parent.is_empty() { key.to_owned() } else { format!("{parent}.{key}") }
+}
+
+fn hint(text: &str, line: usize) -> &'static str {
+    let line = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
+    if line.contains('\t') {
+        ". Indent with spaces, not tabs"
+    } else if line.contains('\u{a0}') {
+        ". This line has a non-breaking space; retype it"
+    } else if line.contains('$') || line.matches(": ").count() > 1 {
+        ". Put quotes around a value that holds `: `, and around `${…}` or `$.a[*]` inside `{…}` or `[…]`"
+    } else {
+        ""
+    }
+}
+
+struct Builder<'t> {
+    events: std::vec::IntoIter<(Event<'t>, usize)>,
+    lines: HashMap<String, usize>,
+    anchors: HashMap<usize, (Value, usize)>,
+    size: usize,
+}
+
+type Problem = (usize, String);
+
+impl Builder<'_> {
+    /// The next value with its line, or `None` at the end of the enclosing collection.
+    fn next(&mut self, path: &str, depth: usize) -> Result<Option<(Value, usize)>, Problem> {
+        let size_before = self.size;
+        let (value, anchor, line) = loop {
+            let Some((event, line)) = self.events.next() else { return Ok(None) };
+            if depth > MAX_DEPTH {
+                return Err((line, format!("nested more than {MAX_DEPTH} deep; flatten it")));
+            }
+            match event {
+                Event::Scalar { value, style, anchor_id, .. } => {
+                    self.size += value.len();
+                    break (scalar(&value, style), anchor_id, line);
+                }
+                Event::SequenceStart { anchor_id, .. } => {
+                    break (self.sequence(path, depth)?, anchor_id, line);
+                }
+                Event::MappingStart { anchor_id, .. } => {
+                    break (self.mapping(path, depth)?, anchor_id, line);
+                }
+                Event::Alias { anchor_id, .. } => {
+                    let unfinished =
+                        || (line, "this alias is inside the value that it names".to_owned());
+                    let (value, size) = self.anchors.get(&anchor_id).ok_or_else(unfinished)?;
+                    if depth + depth_of(value) > MAX_DEPTH {
+                        return Err((
+                            line,
+                            format!("nested more than {MAX_DEPTH} deep; flatten it"),
+                        ));
+                    }
+                    self.size += size;
+                    break (value.clone(), 0, line);
+                }
+                Event::SequenceEnd { .. } | Event::MappingEnd { .. } => return Ok(None),
+                _ => {}
+            }
+        };
+        self.size += 32 + path.len();
+        if self.size > MAX_SIZE {
+            return Err((line, "the frontmatter expands to more than 4 MiB; shorten it".into()));
+        }
+        if anchor != 0 {
+            self.anchors.insert(anchor, (value.clone(), self.size - size_before));
+        }
+        Ok(Some((value, line)))
+    }
+
+    fn sequence(&mut self, path: &str, depth: usize) -> Result<Value, Problem> {
+        let mut items = Vec::new();
+        loop {
+            let path = format!("{path}[{}]", items.len());
+            let Some((item, line)) = self.next(&path, depth + 1)? else { return Ok(items.into()) };
+            self.lines.insert(path, line);
+            items.push(item);
+        }
+    }
+
+    fn mapping(&mut self, path: &str, depth: usize) -> Result<Value, Problem> {
+        let (mut fields, mut merged) = (Object::new(), Object::new());
+        while let Some((key, line)) = self.next(path, depth + 1)? {
+            let key = crate::text::plain(&key).into_owned();
+            let path = field_path(path, &key);
+            match self.next(&path, depth + 1)?.map_or(Value::Null, |(value, _)| value) {
+                Value::Object(base) if key == "<<" => merged.extend(base),
+                _ if fields.contains_key(&key) => {
+                    return Err((line, format!("`{key}` is given twice; keep one")));
+                }
+                value => drop(fields.insert(key, value)),
+            }
+            self.lines.insert(path, line);
+        }
+        merged.extend(fields);
+        Ok(merged.into())
+    }
+}
+
+/// Only what JSON calls a number is one, so `007` and `1_000` stay as they were typed.
+fn scalar(text: &str, style: ScalarStyle) -> Value {
+    match text {
+        _ if !style.is_plain() => text.into(),
+        "" | "~" | "null" | "Null" | "NULL" => Value::Null,
+        "true" | "True" | "TRUE" => true.into(),
+        "false" | "False" | "FALSE" => false.into(),
+        _ => match text.parse::<serde_json::Number>() {
+            Ok(number) if number.as_str() == text => Value::Number(number),
+            _ => text.into(),
+        },
+    }
+}
+
+fn depth_of(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth_of).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth_of).max().unwrap_or(0),
+        _ => 0,
+    }
+}

@@ -1,0 +1,43 @@
+//! The connector folder format: manifests, skills, templates and schedules.
+//!
+//! Reading never stops at the first problem: it returns what parsed together with every
+//! [`Diagnostic`]. Nothing here knows the network or the database.
+
+mod changes;
+mod definition;
+mod diagnostic;
+mod document;
+pub mod expr;
+mod extract;
+mod folder;
+mod manifest;
+mod neighbours;
+mod node;
+mod oauth;
+mod order;
+mod schedule;
+pub mod skill;
+pub mod template;
+pub mod text;
+
+pub use changes::{Change, Changes, Document};
+pub use definition::{Definition, Script, Source};
+pub use diagnostic::{Diagnostic, Level, nearest};
+pub use extract::{Page, Record};
+pub use folder::{Folder, files_under, read_at_most, read_text};
+pub use manifest::Manifest;
+pub use oauth::OAuth;
+pub use order::sortable;
+pub use schedule::Schedule;
+pub use skill::Skill;
+
+/// A JSON object whose keys keep their order.
+pub type Object = serde_json::Map<String, serde_json::Value>;
+
+/// A value that a skill cannot work with. The message names the place and the remedy.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(pub String);
+
+#[cfg(test)]
+mod tests;

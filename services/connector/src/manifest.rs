@@ -1,0 +1,131 @@
+//! `manifest.json`: what all of a connector's skills share.
+
+use serde_json::Value;
+
+use crate::document::Document;
+use crate::node::Node;
+use crate::oauth::OAuth;
+use crate::skill::{Budget, HttpDefaults, Op, Reader};
+use crate::{Diagnostic, Object, Schedule};
+
+pub(crate) const FILE: &str = "manifest.json";
+const SCHEMA: u32 = 1;
+
+#[rustfmt::skip]
+const KEYS: &[&str] = &[
+    "$schema", "schema", "id", "name", "version", "description", "docs", "integration", "domains", "auth",
+    "auth_check", "oauth", "refresh", "http", "config", "budget", "autonomy", "mcp_servers", "hooks",
+    "memory_adapters", "extras", "connection", "homepage", "license", "author", "account", "auth_env_vars",
+];
+
+#[derive(Debug, Clone, Default)]
+pub struct Manifest {
+    pub name: Option<String>,
+    pub description: String,
+    /// Each setting with its default.
+    pub config: Object,
+    pub http: HttpDefaults,
+    pub oauth: Option<OAuth>,
+    pub budget: Budget,
+    pub autonomy: Op,
+    pub(crate) refresh: Option<Refresh>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Refresh {
+    pub schedule: Schedule,
+    pub skill: Option<String>,
+    pub line: usize,
+}
+
+impl Manifest {
+    /// The manifest comes back only if no diagnostic is an error.
+    pub fn parse(connector: &str, source: &str) -> (Option<Self>, Vec<Diagnostic>) {
+        let document = match Document::json(FILE, source) {
+            Ok(document) => document,
+            Err(problem) => return (None, vec![problem]),
+        };
+        let manifest = Self::read(&document.root(), connector);
+        let diagnostics = document.into_diagnostics();
+        (manifest.filter(|_| !diagnostics.iter().any(Diagnostic::is_error)), diagnostics)
+    }
+
+    fn read(root: &Node, connector: &str) -> Option<Self> {
+        if let Some(node) = root.get("schema")
+            && let schema @ 2.. = node.count(u32::MAX)?
+        {
+            let version = env!("CARGO_PKG_VERSION");
+            node.error("newer-schema", format!("Errand {version} reads schema {SCHEMA}; upgrade to an Errand that reads schema {schema}"));
+            return None;
+        }
+        root.allow(KEYS);
+        check_identity(root, connector);
+        let config: Object =
+            root.map("config", |_, node| Some(default_of(node.value))).into_iter().collect();
+        let http = root.field("http", |node| {
+            Some(HttpDefaults::read(node, &mut Reader::for_manifest(root, &config)))
+        });
+        Some(Self {
+            name: root.field("name", Node::text),
+            description: root.field("description", Node::text).unwrap_or_default(),
+            http: http.unwrap_or_default(),
+            oauth: root
+                .field("oauth", |node| OAuth::read(node, &mut Reader::for_manifest(root, &config))),
+            budget: root.field("budget", |node| Some(Budget::read(node))).unwrap_or_default(),
+            autonomy: root.field("autonomy", |node| node.choice(&Op::NAMES)).unwrap_or_default(),
+            refresh: root.field("refresh", Refresh::read),
+            config,
+        })
+    }
+
+    /// The environment variables that the manifest itself declares.
+    pub fn variables(&self) -> impl Iterator<Item = &str> {
+        let of_requests =
+            self.http.credentials.variables.iter().map(|variable| variable.name.as_str());
+        of_requests.chain(self.oauth.iter().flat_map(OAuth::variables))
+    }
+
+    /// The defaults, with the operator's values over them.
+    pub fn config_with(&self, chosen: &Object) -> Object {
+        self.config
+            .iter()
+            .map(|(name, default)| (name.clone(), chosen.get(name).unwrap_or(default).clone()))
+            .collect()
+    }
+}
+
+fn check_identity(root: &Node, connector: &str) {
+    if let Some(id) = root.get("id").filter(|id| id.value != connector) {
+        id.warn(
+            "id-mismatch",
+            format!("a connector goes by its folder's name, `{connector}`; make the two agree"),
+        );
+    }
+    if let Some(version) = root
+        .get("version")
+        .filter(|node| node.text().is_some_and(|text| semver::Version::parse(&text).is_err()))
+    {
+        version.warn("invalid-version", "write a semantic version, such as 1.0.0");
+    }
+    root.field("integration", |node| {
+        node.choice(&["api", "oauth", "mcp", "a2a", "browser", "manual"].map(|name| (name, ())))
+    });
+}
+
+/// A setting is its default, or `{default, description}`.
+fn default_of(setting: &Value) -> Value {
+    let is_described = setting.get("default").or(setting.get("description")).is_some();
+    if is_described { setting["default"].clone() } else { setting.clone() }
+}
+
+impl Refresh {
+    fn read(node: &Node) -> Option<Self> {
+        node.allow(&["every", "at", "on", "skill"]);
+        let (at, on) = (node.field("at", Node::text), node.field("on", Node::text));
+        let every = node.require("every", "\"daily\"")?;
+        let schedule = every.parse("invalid-refresh", |every| {
+            Schedule::refresh(every, at.as_deref(), on.as_deref())
+        })?;
+        Some(Self { schedule, skill: node.field("skill", Node::identifier), line: node.line() })
+    }
+}

@@ -1,0 +1,106 @@
+//! The checks that need all of a connector's skills at once.
+
+use std::collections::{HashMap, HashSet};
+
+use crate::{Diagnostic, Folder, Level, Skill, manifest, nearest};
+
+pub(crate) fn check(folder: &Folder) -> Vec<Diagnostic> {
+    let skills: Vec<(&Skill, &str)> = folder
+        .skills
+        .iter()
+        .map(|(definition, source, _)| (&definition.skill, source.file.as_str()))
+        .collect();
+    let mut problems =
+        [duplicate_ids(&skills), unshared_cursors(&skills), cycles(&skills)].concat();
+    // A name that is missing may belong to a skill that is broken just now.
+    let level = if folder.is_valid() { Level::Error } else { Level::Warning };
+    let ids = || skills.iter().map(|(skill, _)| skill.id.as_str());
+    let mut require = |id: &str, level, file: &str, line| {
+        if !ids().any(|known| known == id) {
+            problems.push(
+                Diagnostic::new(
+                    level,
+                    "unknown-skill",
+                    file,
+                    format!("no skill here is called `{id}`. {}", nearest(id, ids())),
+                )
+                .at(line),
+            );
+        }
+    };
+    for (skill, file) in &skills {
+        skill.triggers.after.iter().for_each(|(id, line)| require(id, level, file, *line));
+    }
+    if let Some(refresh) =
+        folder.manifest.as_ref().and_then(|(manifest, _)| manifest.refresh.as_ref())
+    {
+        refresh
+            .skill
+            .iter()
+            .for_each(|id| require(id, Level::Warning, manifest::FILE, refresh.line));
+    }
+    problems
+}
+
+/// Each skill that has the same `key` as another, with that other's file.
+fn clashes<'s>(
+    skills: &[(&'s Skill, &'s str)],
+    key: impl Fn(&Skill) -> Option<String>,
+) -> Vec<(&'s Skill, &'s str, &'s str)> {
+    let mut files: HashMap<String, Vec<&str>> = HashMap::new();
+    for (skill, file) in skills {
+        key(skill).into_iter().for_each(|key| files.entry(key).or_default().push(file));
+    }
+    let other = |skill, file| files.get(&key(skill)?)?.iter().copied().find(|other| *other != file);
+    skills.iter().filter_map(|&(skill, file)| Some((skill, file, other(skill, file)?))).collect()
+}
+
+fn duplicate_ids(skills: &[(&Skill, &str)]) -> Vec<Diagnostic> {
+    let problem = |(skill, file, other): (&Skill, &str, &str)| {
+        Diagnostic::error(
+            "duplicate-skill",
+            file,
+            format!("{other} also has the id `{}`; change one", skill.id),
+        )
+        .at(1)
+    };
+    clashes(skills, |skill| Some(skill.id.clone())).into_iter().map(problem).collect()
+}
+
+fn unshared_cursors(skills: &[(&Skill, &str)]) -> Vec<Diagnostic> {
+    let problem = |(skill, file, other): (&Skill, &str, &str)| {
+        let cursor = skill.cursor.as_ref().filter(|cursor| !cursor.shared)?;
+        let message = format!(
+            "{other} saves a cursor of the same name; rename one, or give both `cursor: {{ value: …, shared: true }}`"
+        );
+        Some(Diagnostic::error("cursor-clash", file, message).at(cursor.line))
+    };
+    clashes(skills, |skill| Some(skill.cursor.as_ref()?.meta.as_ref()?.shape()))
+        .into_iter()
+        .filter_map(problem)
+        .collect()
+}
+
+fn cycles(skills: &[(&Skill, &str)]) -> Vec<Diagnostic> {
+    let after: HashMap<&str, &[(String, usize)]> =
+        skills.iter().map(|(skill, _)| (skill.id.as_str(), &skill.triggers.after[..])).collect();
+    let problem = |(skill, file): &(&Skill, &str)| {
+        let (mut pending, mut seen) =
+            (skill.triggers.after.iter().collect::<Vec<_>>(), HashSet::new());
+        while let Some((id, _)) = pending.pop() {
+            if *id == skill.id {
+                let message = format!(
+                    "`after` leads back to `{id}`, which would never stop; break the circle"
+                );
+                return Some(
+                    Diagnostic::error("after-cycle", file, message).at(skill.triggers.after[0].1),
+                );
+            }
+            if seen.insert(id) {
+                pending.extend(after.get(id.as_str()).copied().unwrap_or_default());
+            }
+        }
+        None
+    };
+    skills.iter().filter_map(problem).collect()
+}

@@ -1,0 +1,82 @@
+//! Limits on a skill's runs, or on all of a connector's.
+
+use std::time::Duration;
+
+use crate::node::Node;
+use crate::text;
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3600);
+const DEFAULT_ATTEMPTS: u32 = 3;
+const MAX_RATE: u32 = 1_000_000;
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Budget {
+    pub rate: Option<Rate>,
+    pub concurrency: Option<u32>,
+    pub requests: Option<u32>,
+    timeout: Option<Duration>,
+    attempts: Option<u32>,
+}
+
+/// At most `count` requests in any stretch of `period`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Rate {
+    pub count: u32,
+    pub period: Duration,
+}
+
+impl Budget {
+    pub(crate) fn read(node: &Node) -> Self {
+        node.allow(&[
+            "rate",
+            "concurrency",
+            "requests",
+            "timeout",
+            "attempts",
+            "tokens",
+            "daily_tokens",
+            "daily_usd",
+        ]);
+        Self {
+            rate: node.field("rate", |rate| rate.parse("invalid-value", Rate::parse)),
+            concurrency: node.field("concurrency", |node| node.count(10_000)),
+            requests: node.field("requests", |node| node.count(1_000_000_000)),
+            timeout: node.field("timeout", Node::duration),
+            attempts: node.field("attempts", |node| node.count(100)),
+        }
+    }
+
+    /// The limits on one run: for each, the stricter of the skill's and the connector's.
+    pub fn within(self, connector: Self) -> Self {
+        fn stricter<T: Ord>(own: Option<T>, shared: Option<T>) -> Option<T> {
+            own.into_iter().chain(shared).min()
+        }
+        Self {
+            requests: stricter(self.requests, connector.requests),
+            timeout: stricter(self.timeout, connector.timeout),
+            attempts: stricter(self.attempts, connector.attempts),
+            ..self
+        }
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.timeout.unwrap_or(DEFAULT_TIMEOUT)
+    }
+
+    pub fn attempts(&self) -> u32 {
+        self.attempts.unwrap_or(DEFAULT_ATTEMPTS)
+    }
+}
+
+impl Rate {
+    fn parse(source: &str) -> Result<Self, String> {
+        let read = || {
+            let (count, period) = source.split_once('/')?;
+            let count = count.trim().parse().ok().filter(|count| (1..=MAX_RATE).contains(count))?;
+            let one =
+                if period.trim().starts_with(|c: char| c.is_ascii_digit()) { "" } else { "1" };
+            Some(Self { count, period: text::duration(&format!("{one}{}", period.trim())).ok()? })
+        };
+        read().ok_or_else(|| format!("`{source}` is not a rate; write a whole count up to {MAX_RATE} and a period, as in 10/s, 5000/h or 100/15m"))
+    }
+}

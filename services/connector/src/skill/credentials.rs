@@ -1,0 +1,130 @@
+//! The credentials that a skill declares: variables, and files under `auth/`.
+
+use serde_json::Value;
+
+use crate::Invalid;
+use crate::expr::Scope;
+use crate::template::Template;
+
+#[derive(Debug, Clone, Default)]
+pub struct Credentials {
+    pub variables: Vec<Wanted>,
+    pub(crate) files: Vec<Template>,
+    /// Whether the skill uses `${auth.token}`.
+    pub oauth: bool,
+}
+
+/// A variable such as `API_KEY`, a file such as `auth/bank.token`, or a folder such as `auth/keys/`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Wanted {
+    pub name: String,
+    pub optional: bool,
+}
+
+impl Credentials {
+    /// Everything that a run with these inputs may read.
+    pub fn wanted(&self, scope: &Scope) -> Result<Vec<Wanted>, Invalid> {
+        self.each_wanted(scope).collect()
+    }
+
+    /// What is known before there is a run: files that an input names are left out.
+    pub fn wanted_without_inputs(&self, scope: &Scope) -> Vec<Wanted> {
+        self.each_wanted(scope).flatten().collect()
+    }
+
+    fn each_wanted(&self, scope: &Scope) -> impl Iterator<Item = Result<Wanted, Invalid>> {
+        let file = |file: &Template| match file.literal().filter(|name| name.ends_with('/')) {
+            Some(folder) => Ok(Wanted { name: folder.to_owned(), optional: true }),
+            None => Ok(Wanted { name: file.path(&Value::Null, scope)?, optional: false }),
+        };
+        self.variables.iter().cloned().map(Ok).chain(self.files.iter().map(file))
+    }
+
+    pub(crate) fn has_variable(&self, name: &str) -> bool {
+        self.variables.iter().any(|variable| variable.name == name)
+    }
+
+    /// A trailing `?` makes the variable optional.
+    pub(crate) fn declare_variable(&mut self, declaration: &str) -> Result<(), String> {
+        let name = declaration.trim().trim_end_matches('?');
+        let is_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
+        if name.is_empty() || name.len() > 128 || !name.chars().all(is_name) {
+            return Err(format!(
+                "`{name}` is neither a variable such as API_KEY nor a file such as auth/api.token"
+            ));
+        }
+        if name.starts_with("ERRAND_") || name == "DATABASE_URL" {
+            return Err(format!(
+                "`{name}` is Errand's own and cannot be given to a skill; use another name"
+            ));
+        }
+        if !self.has_variable(name) {
+            self.variables.push(Wanted {
+                name: name.to_owned(),
+                optional: declaration.trim().ends_with('?'),
+            });
+        }
+        Ok(())
+    }
+
+    pub(crate) fn declare_file(&mut self, name: &Template) -> Result<(), String> {
+        let shape = name.shape();
+        if !shape.starts_with("auth/") {
+            return Err(format!(
+                "`{}` is outside auth/, the only folder that a skill can read; move the file there",
+                name.source
+            ));
+        }
+        crate::template::check_path(shape.trim_end_matches('/'))?;
+        if self.files.iter().all(|known| known.source != name.source) {
+            self.files.push(name.clone());
+        }
+        Ok(())
+    }
+
+    pub(crate) fn include(&mut self, other: &Self) {
+        let new: Vec<_> = other
+            .variables
+            .iter()
+            .filter(|variable| !self.has_variable(&variable.name))
+            .cloned()
+            .collect();
+        self.variables.extend(new);
+        self.files.extend(other.files.iter().cloned());
+        self.oauth |= other.oauth;
+    }
+}
+
+impl Wanted {
+    /// What to tell someone who has not set this for `instance`.
+    pub fn instruction(&self, instance: &str) -> String {
+        let name = &self.name;
+        let place = match (name.strip_prefix("auth/"), instance.split_once('@')) {
+            (Some(_), None) => format!("save it as connectors/{instance}/{name} in Errand's home"),
+            (Some(file), Some((connector, own))) => {
+                format!("save it as connectors/{connector}/auth/@{own}/{file} in Errand's home")
+            }
+            (None, None) => "set it in the environment or in the home's .env".into(),
+            (None, Some((_, own))) => format!(
+                "set {} in the environment or in the home's .env",
+                Self::variable_for(name, own)
+            ),
+        };
+        format!(
+            "the credential {name} is not set; {place}, or run `errand auth set {instance} {name}`"
+        )
+    }
+
+    /// The variable from which an instance takes `name`: `API_KEY__WORK` for the instance `work`.
+    pub fn variable_for(name: &str, instance: &str) -> String {
+        if instance.is_empty() {
+            name.to_owned()
+        } else {
+            format!("{name}__{}", instance.to_uppercase().replace('-', "_"))
+        }
+    }
+
+    pub fn covers(&self, credential: &str) -> bool {
+        self.name == credential || (self.name.ends_with('/') && credential.starts_with(&self.name))
+    }
+}

@@ -1,0 +1,343 @@
+//! What the api runner sends: one request, or steps of them.
+
+use super::{Credentials, Reader, Records};
+use crate::expr::{Expr, Variable};
+use crate::nearest;
+use crate::node::Node;
+use crate::template::{JsonTemplate, Part, Template};
+
+const MAX_STEPS: usize = 64;
+
+#[rustfmt::skip]
+const KEYS: &[&str] = &[
+    "id", "if", "from", "method", "url", "query", "headers", "basic", "body", "form", "text", "paginate",
+    "errors", "idempotent", "response",
+];
+
+#[derive(Debug, Clone)]
+pub struct Step {
+    pub id: Option<String>,
+    pub condition: Option<Expr>,
+    /// The earlier steps, by position, whose records each get a request.
+    pub from: Vec<usize>,
+    pub method: &'static str,
+    pub url: Template,
+    pub query: Option<JsonTemplate>,
+    pub headers: Vec<(String, Template)>,
+    pub basic: Option<(Template, Template)>,
+    pub body: Option<Body>,
+    pub paging: Option<Paging>,
+    pub errors: Vec<ErrorRule>,
+    /// The provider does the work once however often the request arrives.
+    pub idempotent: bool,
+    pub reads_cursor: bool,
+    pub reads_secret: bool,
+    /// Whether an input or a reply has a say in the host.
+    pub url_is_supplied: bool,
+    /// The query parameters that hold credentials.
+    pub secret_params: Vec<String>,
+    pub response: Records,
+}
+
+#[derive(Debug, Clone)]
+pub enum Body {
+    Json(JsonTemplate),
+    Form(JsonTemplate),
+    Text(Template),
+}
+
+#[derive(Debug, Clone)]
+pub enum Paging {
+    Link,
+    NextUrl(Expr),
+    Token { select: Expr, param: String },
+    Page { param: String },
+    Offset { param: String },
+}
+
+#[derive(Debug, Clone)]
+pub struct ErrorRule {
+    pub condition: Expr,
+    pub reaction: Reaction,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reaction {
+    Accept,
+    Retry,
+    Throttle,
+    Reauth,
+    /// Begin again from the saved cursor.
+    Restart,
+    /// Begin again with no cursor.
+    Resync,
+    Fail,
+}
+
+/// The manifest's `http`, which every api skill starts from.
+#[derive(Debug, Clone, Default)]
+pub struct HttpDefaults {
+    pub base_url: Option<Template>,
+    pub query: Option<JsonTemplate>,
+    pub headers: Vec<(String, Template)>,
+    pub basic: Option<(Template, Template)>,
+    pub errors: Vec<ErrorRule>,
+    pub(crate) credentials: Credentials,
+}
+
+impl HttpDefaults {
+    pub(crate) fn read(node: &Node, reader: &mut Reader) -> Self {
+        node.allow(&["base_url", "query", "headers", "basic", "errors"]);
+        let errors = read_rules(node, reader);
+        reader.request(|reader| Self {
+            base_url: node.field("base_url", |node| reader.template(node)),
+            query: node.field("query", |node| read_fields(node, reader)),
+            headers: read_headers(node, reader),
+            basic: node.field("basic", |node| read_basic(node, reader)),
+            errors,
+            credentials: reader.credentials.clone(),
+        })
+    }
+}
+
+pub(super) fn read_steps(root: &Node, reader: &mut Reader, defaults: &HttpDefaults) -> Vec<Step> {
+    reader.credentials.include(&defaults.credentials);
+    let nodes = match (root.get("http"), root.get("steps")) {
+        (Some(http), None) => vec![http],
+        (None, Some(steps)) if (1..=MAX_STEPS).contains(&steps.items().len()) => steps.items(),
+        _ => {
+            root.error(
+                "missing-key",
+                format!(
+                    "an api skill needs either `http` with a `url`, or 1 to {MAX_STEPS} `steps`"
+                ),
+            );
+            return Vec::new();
+        }
+    };
+    let mut ids = Vec::new();
+    let mut steps = Vec::new();
+    for (index, node) in nodes.iter().enumerate() {
+        let is_last = index + 1 == nodes.len();
+        let response = node.get("response").or_else(|| root.get("records").filter(|_| is_last));
+        let response = Records::read(response, reader, is_last);
+        if response.checkpoint_pages && (!is_last || node.get("from").is_some()) {
+            node.error(
+                "invalid-value",
+                "only a last step with no `from` can checkpoint each page; remove `checkpoint`",
+            );
+        }
+        let id = node.field("id", Node::identifier);
+        if id.is_some() && ids.contains(&id) {
+            node.error("duplicate-step", "an earlier step has this `id`; rename one");
+        }
+        steps.extend(
+            Step::read(node, reader, defaults, &ids, response)
+                .map(|step| Step { id: id.clone(), ..step }),
+        );
+        ids.push(id);
+    }
+    steps
+}
+
+impl Step {
+    fn read(
+        node: &Node,
+        reader: &mut Reader,
+        defaults: &HttpDefaults,
+        earlier: &[Option<String>],
+        response: Records,
+    ) -> Option<Self> {
+        node.allow(KEYS);
+        let methods =
+            ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD"].map(|method| (method, method));
+        let condition = node.field("if", |node| reader.expr(node));
+        let paging = node.field("paginate", |node| Paging::read(node, reader));
+        let errors = read_rules(node, reader);
+        (reader.read_cursor, reader.read_secret) = (false, false);
+        let (url, query, headers, basic, body) = reader.request(|reader| {
+            (
+                node.require("url", "https://api.example.com/items")
+                    .and_then(|node| reader.template(&node)),
+                node.field("query", |node| read_fields(node, reader)),
+                read_headers(node, reader),
+                node.field("basic", |node| read_basic(node, reader)),
+                Body::read(node, reader),
+            )
+        });
+        let url = url?;
+        let url_is_supplied = check_url(&url, &node.get("url")?, defaults, reader.read_secret);
+        let carries_key = |(name, value): &(String, Template)| {
+            name.to_lowercase().contains("idempotency")
+                && value.parts.iter().any(|part| part.reads(Variable::Uuid))
+        };
+        Some(Self {
+            id: None,
+            from: node.list("from", |node| position_of(node, earlier)),
+            method: node
+                .field("method", |node| node.choice(&methods))
+                .unwrap_or(if body.is_some() { "POST" } else { "GET" }),
+            idempotent: node
+                .field("idempotent", Node::boolean)
+                .unwrap_or_else(|| headers.iter().any(carries_key)),
+            reads_cursor: reader.read_cursor,
+            reads_secret: reader.read_secret,
+            secret_params: secret_params(query.as_ref()),
+            url_is_supplied,
+            condition,
+            url,
+            query,
+            headers,
+            basic,
+            body,
+            paging,
+            errors,
+            response,
+        })
+    }
+}
+
+fn position_of(node: &Node, earlier: &[Option<String>]) -> Option<usize> {
+    node.parse("unknown-step", |id| {
+        let position = earlier.iter().position(|known| known.as_deref() == Some(id));
+        position.ok_or_else(|| {
+            format!(
+                "no earlier step is called `{id}`. {}",
+                nearest(id, earlier.iter().flatten().map(String::as_str))
+            )
+        })
+    })
+}
+
+fn secret_params(query: Option<&JsonTemplate>) -> Vec<String> {
+    let Some(JsonTemplate::Object(fields)) = query else { return Vec::new() };
+    let is_secret = |part: &Part| {
+        matches!(part, Part::File(_)) || part.reads(Variable::Env) || part.reads(Variable::Auth)
+    };
+    let secret = fields.iter().filter(
+        |(_, value)| matches!(value, JsonTemplate::Text(text) if text.parts.iter().any(is_secret)),
+    );
+    secret.map(|(name, _)| name.source.clone()).collect()
+}
+
+/// Says whether an input or a reply has a say in the host.
+fn check_url(url: &Template, node: &Node, defaults: &HttpDefaults, reads_secret: bool) -> bool {
+    let shape = url.shape();
+    let after_scheme = shape.strip_prefix("https://").or_else(|| shape.strip_prefix("http://"));
+    if after_scheme.is_none() && !shape.starts_with('*') {
+        if defaults.base_url.is_none() || shape.contains("://") && !shape.contains('?') {
+            node.error(
+                "invalid-url",
+                "start the URL with https://, or set `http.base_url` in manifest.json",
+            );
+        }
+        return false;
+    }
+    let holes_in_host = after_scheme
+        .unwrap_or(&shape)
+        .split(['/', '?'])
+        .next()
+        .unwrap_or_default()
+        .matches('*')
+        .count();
+    let mut host =
+        url.parts.iter().filter(|part| !matches!(part, Part::Text(_))).take(holes_in_host);
+    let is_operators = |part: &Part| {
+        !part.reads(Variable::Input) && (part.reads(Variable::Config) || part.reads(Variable::Env))
+    };
+    // A whole URL from a reply or an input gets credentials only if it is on the base URL's origin.
+    let is_checked_later = after_scheme.is_none() && defaults.base_url.is_some();
+    let is_supplied = !host.all(is_operators);
+    if reads_secret && is_supplied && !is_checked_later {
+        node.error("credential-to-any-host", "this request carries credentials, so its host cannot come from an input or a reply; use `${config.…}`");
+    }
+    is_supplied
+}
+
+impl Body {
+    fn read(step: &Node, reader: &mut Reader) -> Option<Self> {
+        let mut given =
+            ["body", "form", "text"].into_iter().filter_map(|key| Some((key, step.get(key)?)));
+        let (key, node) = given.next()?;
+        if let Some((_, extra)) = given.next() {
+            extra
+                .error("invalid-value", "a request has one of `body`, `form` and `text`; keep one");
+        }
+        match key {
+            "body" => reader.json(&node).map(Self::Json),
+            "form" => read_fields(&node, reader).map(Self::Form),
+            _ => reader.template(&node).map(Self::Text),
+        }
+    }
+}
+
+impl Paging {
+    fn read(node: &Node, reader: &mut Reader) -> Option<Self> {
+        const STYLES: [&str; 5] = ["link", "next_url", "token", "page", "offset"];
+        node.allow(&[&STYLES[..], &["param"]].concat());
+        let given: Vec<_> =
+            STYLES.into_iter().filter_map(|style| Some((style, node.get(style)?))).collect();
+        match &given[..] {
+            [("link", link)] => link.boolean()?.then_some(Self::Link),
+            [("next_url", select)] => reader.expr(select).map(Self::NextUrl),
+            [("token", select)] => Some(Self::Token {
+                select: reader.expr(select)?,
+                param: node.require("param", "cursor")?.text()?,
+            }),
+            [("page", param)] => Some(Self::Page { param: param.text()? }),
+            [("offset", param)] => Some(Self::Offset { param: param.text()? }),
+            _ => {
+                node.error("invalid-value", format!("give exactly one of: {}", STYLES.join(", ")));
+                None
+            }
+        }
+    }
+}
+
+/// A mapping, or one `${…}` that gives one.
+fn read_fields(node: &Node, reader: &mut Reader) -> Option<JsonTemplate> {
+    let fields = reader.json(node)?;
+    if !matches!(fields, JsonTemplate::Object(_))
+        && !node.value.as_str().is_some_and(|text| text.starts_with("${"))
+    {
+        node.error("invalid-type", "expected names with values, as in `{ limit: 100 }`");
+    }
+    Some(fields)
+}
+
+fn read_headers(node: &Node, reader: &mut Reader) -> Vec<(String, Template)> {
+    node.map("headers", |name, node| {
+        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+        {
+            node.error("invalid-name", "a header's name has only letters, digits, `-` and `_`");
+        }
+        reader.template(node)
+    })
+}
+
+fn read_basic(node: &Node, reader: &mut Reader) -> Option<(Template, Template)> {
+    node.allow(&["username", "password"]);
+    let username = reader.template(&node.require("username", "\"${env.API_USER}\"")?)?;
+    let password = node.get("password").map_or(Some(String::new()), |password| password.text())?;
+    Some((username, reader.template_in(&password, node)?))
+}
+
+fn read_rules(node: &Node, reader: &mut Reader) -> Vec<ErrorRule> {
+    const REACTIONS: [(&str, Reaction); 7] = [
+        ("accept", Reaction::Accept),
+        ("retry", Reaction::Retry),
+        ("throttle", Reaction::Throttle),
+        ("reauth", Reaction::Reauth),
+        ("restart", Reaction::Restart),
+        ("resync", Reaction::Resync),
+        ("fail", Reaction::Fail),
+    ];
+    node.list("errors", |rule| {
+        rule.allow(&["if", "then"]);
+        let condition = rule.require("if", "status == 404").and_then(|node| reader.expr(&node));
+        Some(ErrorRule {
+            reaction: rule.require("then", "retry")?.choice(&REACTIONS)?,
+            condition: condition?,
+        })
+    })
+}

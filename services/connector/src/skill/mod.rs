@@ -1,0 +1,286 @@
+//! A skill: what it runs, when, on what, and within which limits.
+
+mod budget;
+mod command;
+mod credentials;
+mod cursor;
+mod http;
+mod inputs;
+mod outputs;
+mod reader;
+mod records;
+mod triggers;
+mod webhook;
+
+use jiff::tz::TimeZone;
+use serde_json::Value;
+
+pub use self::budget::{Budget, Rate};
+pub use self::command::{Command, Subprocess};
+pub use self::credentials::{Credentials, Wanted};
+pub use self::cursor::{CursorName, CursorRule};
+pub use self::http::{Body, ErrorRule, HttpDefaults, Paging, Reaction, Step};
+pub use self::inputs::{Caller, Input, InputType};
+pub use self::outputs::{Output, OutputKind};
+pub(crate) use self::reader::Reader;
+pub use self::records::{Format, Records};
+pub use self::triggers::Triggers;
+pub use self::webhook::{Algorithm, Encoding, HmacScheme, Scheme, Webhook};
+use crate::document::Document;
+use crate::expr::Scope;
+use crate::node::Node;
+use crate::{Diagnostic, Invalid, Manifest, text};
+
+#[rustfmt::skip]
+const KEYS: &[&str] = &[
+    "id", "name", "description", "runner", "trigger", "timezone", "catch_up", "after", "for_each", "op",
+    "auth", "inputs", "outputs", "budget", "webhook", "records", "http", "steps", "command", "network", "needs",
+    // The Agent Skills convention.
+    "license", "compatibility", "metadata", "allowed-tools",
+];
+
+#[derive(Debug, Clone)]
+pub struct Skill {
+    pub id: String,
+    pub description: String,
+    /// `None` for guidance: a skill that agents read and nothing runs.
+    pub runner: Option<Runner>,
+    pub op: Op,
+    pub triggers: Triggers,
+    pub timezone: TimeZone,
+    pub inputs: Vec<Input>,
+    pub outputs: Vec<Output>,
+    pub credentials: Credentials,
+    pub budget: Budget,
+    pub cursor: Option<CursorName>,
+    /// Every `${meta:…}` name that the skill reads.
+    pub metas: Vec<crate::template::Template>,
+    /// Whether an expression reads an earlier step's result.
+    pub reads_steps: bool,
+}
+
+#[derive(Debug, Clone)]
+pub enum Runner {
+    Api(Vec<Step>),
+    Store(Box<Records>),
+    Subprocess(Box<Subprocess>),
+}
+
+/// How far a skill reaches into the outside world, and how far a connector may go unasked.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Op {
+    #[default]
+    Read,
+    Draft,
+    Act,
+}
+
+impl Op {
+    pub const NAMES: [(&str, Self); 4] = [
+        ("read", Self::Read),
+        ("draft", Self::Draft),
+        ("act", Self::Act),
+        ("read-only", Self::Read),
+    ];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize].0
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::NAMES.iter().find(|(known, _)| *known == name).map(|(_, op)| *op)
+    }
+}
+
+impl Runner {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Api(_) => "api",
+            Self::Store(_) => "store",
+            Self::Subprocess(_) => "subprocess",
+        }
+    }
+
+    pub fn record_blocks(&self) -> Vec<&Records> {
+        match self {
+            Self::Api(steps) => steps.iter().map(|step| &step.response).collect(),
+            Self::Store(records) => vec![records],
+            Self::Subprocess(subprocess) => vec![&subprocess.records],
+        }
+    }
+
+    /// Whether a run calls nothing outside Errand, so that many can be in hand at once.
+    pub fn is_light(&self) -> bool {
+        matches!(self, Self::Store(_))
+    }
+
+    /// Whether a run can make connections that the address guard does not see.
+    pub fn leaves_the_guard(&self) -> bool {
+        matches!(self, Self::Subprocess(_))
+    }
+
+    /// The programs that a worker must have.
+    pub fn programs(&self) -> &[String] {
+        match self {
+            Self::Subprocess(subprocess) => &subprocess.programs,
+            _ => &[],
+        }
+    }
+}
+
+impl Skill {
+    /// The skill comes back only if no diagnostic is an error.
+    pub(crate) fn parse(
+        file: &str,
+        source: &str,
+        manifest: &Manifest,
+        zone: &TimeZone,
+    ) -> (Option<Self>, Vec<Diagnostic>) {
+        let (document, markdown) = match Document::frontmatter(file, source) {
+            Ok(parts) => parts,
+            Err(problem) => return (None, vec![problem]),
+        };
+        let skill = Self::read(&document.root(), markdown, manifest, zone);
+        let diagnostics = document.into_diagnostics();
+        (skill.filter(|_| !diagnostics.iter().any(Diagnostic::is_error)), diagnostics)
+    }
+
+    fn read(root: &Node, markdown: &str, manifest: &Manifest, zone: &TimeZone) -> Option<Self> {
+        root.allow(KEYS);
+        let id = read_id(root).unwrap_or_default();
+        let inputs = inputs::read(root);
+        let outputs = root.list("outputs", |node| Output::read(node, &inputs));
+        let mut reader = Reader::for_skill(root, &id, &inputs, &outputs, manifest);
+        let runner = root.field("runner", |node| read_runner(node, root, &mut reader, manifest));
+        if root.get("runner").is_none()
+            && ["http", "steps", "command", "trigger"].iter().any(|key| root.get(key).is_some())
+        {
+            root.require("runner", "api");
+        }
+        let cursor = runner.as_ref().and_then(|runner| CursorName::read(root, runner, &reader));
+        let triggers = Triggers::read(root, &mut reader, manifest);
+        let Reader { credentials, metas, reads_steps, .. } = reader;
+        Some(Self {
+            description: root
+                .field("description", Node::text)
+                .unwrap_or_else(|| first_paragraph(markdown)),
+            op: root.field("op", |node| node.choice(&Op::NAMES)).unwrap_or_default(),
+            timezone: root
+                .field("timezone", |node| node.parse("invalid-timezone", text::time_zone))
+                .unwrap_or_else(|| zone.clone()),
+            budget: root.field("budget", |node| Some(Budget::read(node))).unwrap_or_default(),
+            id,
+            runner,
+            triggers,
+            inputs,
+            outputs,
+            credentials,
+            cursor,
+            metas,
+            reads_steps,
+        })
+    }
+
+    /// The partition of `records` that a run with these inputs writes to.
+    pub fn partition(&self, records: &Records, scope: &Scope) -> Result<String, Invalid> {
+        if let Some(partition) = &records.partition {
+            return partition.name(scope);
+        }
+        let mut names: Vec<&str> = Vec::new();
+        for name in
+            self.outputs.iter().filter(|output| !output.is_credential).flat_map(Output::inputs)
+        {
+            if !names.contains(&name) {
+                names.push(name);
+            }
+        }
+        let inputs = scope.get(crate::expr::Variable::Input);
+        let values: Vec<Value> =
+            names.iter().map(|name| text::plain(&inputs[name]).into()).collect();
+        Ok(crate::extract::key_of(&values))
+    }
+
+    /// What two runs must not have in common while both are under way: a cursor, or the
+    /// partition that a snapshot prunes.
+    pub fn exclusive_key(&self, scope: &Scope) -> Result<Option<String>, Invalid> {
+        if let Some(cursor) = &self.cursor {
+            return Ok(Some(format!("cursor {}", cursor.resolve(scope)?)));
+        }
+        let mut blocks = self.runner.iter().flat_map(Runner::record_blocks);
+        let Some(records) = blocks.find(|records| records.snapshot.is_some()) else {
+            return Ok(None);
+        };
+        Ok(Some(format!("snapshot {} {}", records.dataset, self.partition(records, scope)?)))
+    }
+}
+
+fn read_id(root: &Node) -> Option<String> {
+    if let Some(node) = root.get("id") {
+        return node.identifier();
+    }
+    let file = root.document.file.trim_start_matches("skills/");
+    let stem =
+        file.split_once('/').or_else(|| file.rsplit_once('.')).map_or(file, |(stem, _)| stem);
+    text::identifier(stem)
+        .map_err(|problem| root.error("invalid-name", format!("{problem}, or add an `id`")))
+        .ok()
+}
+
+fn read_runner(
+    node: &Node,
+    root: &Node,
+    reader: &mut Reader,
+    manifest: &Manifest,
+) -> Option<Runner> {
+    type Read = fn(&Node, &mut Reader, &Manifest) -> Option<Runner>;
+    const RUNNERS: [(&str, (Read, &[&str])); 3] = [
+        (
+            "api",
+            (
+                |root, reader, manifest| {
+                    Some(Runner::Api(http::read_steps(root, reader, &manifest.http)))
+                },
+                &["http", "steps"],
+            ),
+        ),
+        (
+            "store",
+            (
+                |root, reader, _| {
+                    Some(Runner::Store(Records::read(root.get("records"), reader, true).into()))
+                },
+                &[],
+            ),
+        ),
+        (
+            "subprocess",
+            (
+                |root, reader, _| Some(Runner::Subprocess(Subprocess::read(root, reader)?.into())),
+                &["command", "network", "needs"],
+            ),
+        ),
+    ];
+    let name = node.text()?;
+    if ["llm", "mcp", "browser", "import"].contains(&name.as_str()) {
+        node.error(
+            "unsupported-runner",
+            format!(
+                "this version of Errand has no `{name}` runner; it has api, store and subprocess"
+            ),
+        );
+        return None;
+    }
+    let (read, own_keys) = node.choice(&RUNNERS)?;
+    let foreign =
+        RUNNERS.iter().flat_map(|(_, (_, keys))| *keys).filter(|key| !own_keys.contains(key));
+    for key in foreign.filter_map(|key| root.get(key)) {
+        key.warn("unknown-key", format!("the {name} runner does not read this key; remove it"));
+    }
+    read(root, reader, manifest)
+}
+
+fn first_paragraph(markdown: &str) -> String {
+    let lines =
+        markdown.lines().map(str::trim).skip_while(|line| line.is_empty() || line.starts_with('#'));
+    lines.take_while(|line| !line.is_empty()).collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,185 @@
+//! What starts a skill, and with which inputs.
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::{Reader, Skill, Webhook};
+use crate::expr::Scope;
+use crate::node::Node;
+use crate::template::{JsonTemplate, Part};
+use crate::{Invalid, Manifest, Object, Schedule, nearest};
+
+const MAX_RUNS_PER_FIRING: usize = 100_000;
+
+#[derive(Debug, Clone, Default)]
+pub struct Triggers {
+    pub schedules: Vec<Schedule>,
+    /// Whether a firing that was missed during downtime is made up, once.
+    pub catch_up: bool,
+    pub webhook: Option<Webhook>,
+    /// The skills whose success starts this one, each with its line.
+    pub after: Vec<(String, usize)>,
+    for_each: Option<JsonTemplate>,
+}
+
+impl Triggers {
+    pub(super) fn read(root: &Node, reader: &mut Reader, manifest: &Manifest) -> Self {
+        let mut triggers = Self {
+            catch_up: root.field("catch_up", Node::boolean).unwrap_or(true),
+            after: root.list("after", |node| Some((node.identifier()?, node.line()))),
+            for_each: root.field("for_each", |node| reader.json(node)),
+            ..Self::default()
+        };
+        let refresh = manifest.refresh.as_ref();
+        let mut refreshes =
+            refresh.is_some_and(|refresh| refresh.skill.as_deref() == Some(reader.skill_id));
+        for node in root.get("trigger").iter().flat_map(Node::items) {
+            let Some(trigger) = node.text() else { continue };
+            let (name, argument) = trigger.split_once('(').unwrap_or((&trigger, ""));
+            let argument =
+                argument.trim_matches(|c: char| c.is_whitespace() || "\"'“”‘’)".contains(c));
+            match name.trim().to_lowercase().as_str() {
+                "on-demand" => {}
+                "cron" => triggers.schedules.extend(
+                    Schedule::cron(argument).map_err(|problem| node.error("invalid-cron", problem)),
+                ),
+                "webhook" => triggers.webhook = Some(Webhook::read(root.get("webhook"), reader)),
+                "refresh" if refresh.is_none() => node.warn(
+                    "no-refresh",
+                    "manifest.json has no `refresh`, so this never fires; add one",
+                ),
+                "refresh" => refreshes = true,
+                "watch" => node.error(
+                    "unsupported-trigger",
+                    "this version of Errand cannot watch a folder; use cron, webhook or refresh",
+                ),
+                other => {
+                    let suggestion = nearest(other, ["on-demand", "cron", "webhook", "refresh"]);
+                    node.error("invalid-trigger", format!("`{trigger}` is not a trigger; a schedule reads cron(\"0 2 * * *\"), and inside `[…]` needs quotes around it. {suggestion}"));
+                }
+            }
+        }
+        triggers
+            .schedules
+            .extend(refresh.filter(|_| refreshes).map(|refresh| refresh.schedule.clone()));
+        if let Some(node) = root.get("webhook").filter(|_| triggers.webhook.is_none()) {
+            node.warn(
+                "unknown-key",
+                "ignored, because the skill lacks `trigger: webhook`; add that",
+            );
+        }
+        triggers.check_inputs(root, reader);
+        triggers
+    }
+
+    /// A schedule cannot ask anyone, so every required input must have a source.
+    fn check_inputs(&self, root: &Node, reader: &Reader) {
+        let names = || reader.inputs.iter().map(|input| input.name.as_str());
+        for set in
+            root.get("for_each").iter().flat_map(Node::items).filter(|set| !set.value.is_string())
+        {
+            for (name, node) in
+                set.entries().into_iter().filter(|(name, _)| !names().any(|known| known == *name))
+            {
+                node.error(
+                    "unknown-input",
+                    format!("`{name}` is not one of the `inputs`. {}", nearest(name, names())),
+                );
+            }
+        }
+        if self.schedules.is_empty() || self.for_each.is_some() {
+            return;
+        }
+        for input in reader.inputs.iter().filter(|input| input.required && input.default.is_none())
+        {
+            if file_naming(&reader.credentials, &input.name).is_none() {
+                let message = format!(
+                    "the schedule has no value for the input `{}`; add `for_each` or a `default`",
+                    input.name
+                );
+                root.get("trigger").unwrap_or_else(|| root.clone()).error("missing-input", message);
+            }
+        }
+    }
+}
+
+impl Skill {
+    pub fn next_firing(&self, after: Timestamp) -> Option<Timestamp> {
+        self.triggers
+            .schedules
+            .iter()
+            .filter_map(|schedule| schedule.next_after(after, &self.timezone))
+            .min()
+    }
+
+    /// The schedules with their time zone, if the skill runs and has any.
+    pub fn schedule_text(&self) -> Option<String> {
+        let schedules: Vec<_> = self.triggers.schedules.iter().map(ToString::to_string).collect();
+        let zone = self.timezone.iana_name().unwrap_or("UTC");
+        (self.runner.is_some() && !schedules.is_empty())
+            .then(|| format!("{} {zone}", schedules.join("; ")))
+    }
+
+    /// The inputs of each run of one firing, given the names of the connector's credentials.
+    pub fn firing_inputs(
+        &self,
+        config: &Object,
+        credentials: &[String],
+    ) -> Result<Vec<Object>, Invalid> {
+        let Some(for_each) = &self.triggers.for_each else {
+            let required =
+                self.inputs.iter().filter(|input| input.required && input.default.is_none());
+            let from_files = required.filter_map(|input| {
+                let (before, after) = file_naming(&self.credentials, &input.name)?;
+                let values = credentials
+                    .iter()
+                    .filter_map(|file| file.strip_prefix(before)?.strip_suffix(after));
+                let decoded = values
+                    .filter(|value| !value.contains('/'))
+                    .map(|value| percent_encoding::percent_decode_str(value).decode_utf8_lossy());
+                Some((input.name.clone(), decoded.map(Value::from).collect()))
+            });
+            return combinations(from_files.collect());
+        };
+        match for_each.render(&Value::Null, &Scope::new(&Object::new(), config))? {
+            Some(Value::Object(lists)) => combinations(lists),
+            Some(Value::Array(sets)) if sets.iter().all(Value::is_object) => {
+                Ok(sets.iter().filter_map(Value::as_object).cloned().collect())
+            }
+            _ => Err(Invalid(format!(
+                "`for_each` of {} must give input names with lists of values, or a list of inputs",
+                self.id
+            ))),
+        }
+    }
+}
+
+/// The text before and after `input` in the name of a credential file.
+fn file_naming<'c>(credentials: &'c super::Credentials, input: &str) -> Option<(&'c str, &'c str)> {
+    credentials.files.iter().find_map(|file| match &file.parts[..] {
+        [Part::Text(before), Part::Input { name, .. }] if name == input => {
+            Some((before.as_str(), ""))
+        }
+        [Part::Text(before), Part::Input { name, .. }, Part::Text(after)] if name == input => {
+            Some((before.as_str(), after.as_str()))
+        }
+        _ => None,
+    })
+}
+
+fn combinations(lists: Object) -> Result<Vec<Object>, Invalid> {
+    let mut sets = vec![Object::new()];
+    for (name, values) in lists {
+        let values = if let Value::Array(values) = values { values } else { vec![values] };
+        if sets.len() * values.len() > MAX_RUNS_PER_FIRING {
+            return Err(Invalid(format!(
+                "`for_each` gives more than {MAX_RUNS_PER_FIRING} runs; shorten its lists"
+            )));
+        }
+        let extend = |set: &Object, value: &Value| {
+            set.clone().into_iter().chain([(name.clone(), value.clone())]).collect()
+        };
+        sets = sets.iter().flat_map(|set| values.iter().map(|value| extend(set, value))).collect();
+    }
+    Ok(sets)
+}

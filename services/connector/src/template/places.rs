@@ -1,0 +1,223 @@
+//! Renders a template for the place where it lands, with that place's escaping.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
+
+use super::{Part, Piece, Template};
+use crate::Invalid;
+use crate::expr::Scope;
+use crate::text::{digest, excerpt, plain};
+
+const URL_COMPONENT: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+/// Leaves room in a 255-byte file name for the mirror's suffixes.
+const MAX_NAME_BYTES: usize = 200;
+const MAX_PATH_BYTES: usize = 512;
+
+/// A script for `sh -c` whose holes became variables, so that the shell never parses a value.
+pub struct ShellScript {
+    pub script: String,
+    pub variables: Vec<(String, String)>,
+}
+
+impl Template {
+    pub fn text(&self, dot: &Value, scope: &Scope) -> Result<String, Invalid> {
+        Ok(join(&self.pieces(dot, scope)?))
+    }
+
+    /// A lone hole keeps its type; anything else is text.
+    pub fn value(&self, dot: &Value, scope: &Scope) -> Result<Value, Invalid> {
+        match &self.pieces(dot, scope)?[..] {
+            [Piece::Value(value, _)] => Ok(value.clone().into_owned()),
+            pieces => Ok(join(pieces).into()),
+        }
+    }
+
+    /// `None` if any hole has no value, so that `Bearer ` is never sent alone.
+    pub fn header(&self, dot: &Value, scope: &Scope) -> Result<Option<String>, Invalid> {
+        let pieces = self.pieces(dot, scope)?;
+        let text = join(&pieces);
+        if text.contains(|c: char| c.is_control() && c != '\t') {
+            return Err(self.invalid(
+                "a header cannot hold a line break or control character; remove it from the value",
+            ));
+        }
+        Ok(pieces.iter().all(|piece| !is_absent(piece)).then_some(text))
+    }
+
+    /// A hole at the very start is a base URL, taken as it is. Others are percent-encoded, and a
+    /// query pair whose only hole has no value is left out.
+    pub fn url(&self, dot: &Value, scope: &Scope) -> Result<String, Invalid> {
+        let pieces = self.pieces(dot, scope)?;
+        let (mut url, mut skip_separator) = (String::new(), false);
+        for (index, piece) in pieces.iter().enumerate() {
+            let next = match pieces.get(index + 1) {
+                Some(Piece::Text(text)) => text.chars().next(),
+                Some(Piece::Value(..)) => Some('$'),
+                None => None,
+            };
+            match piece {
+                Piece::Text(text) => {
+                    url += &text[usize::from(std::mem::take(&mut skip_separator))..]
+                }
+                Piece::Value(value, _) if url.contains('?') => {
+                    if value.is_null() && url.ends_with('=') && matches!(next, None | Some('&')) {
+                        let pair = url.rfind(['?', '&']).unwrap_or(0);
+                        skip_separator = next.is_some();
+                        url.truncate(pair + usize::from(skip_separator));
+                    }
+                    url.extend(utf8_percent_encode(&plain(value), URL_COMPONENT));
+                }
+                Piece::Value(value, _) => match &*plain(value) {
+                    text @ ("" | "." | "..") => {
+                        return Err(self.invalid(format_args!(
+                            "a value in the path of `{}` is {}; give a real one",
+                            self.source,
+                            describe(text)
+                        )));
+                    }
+                    base if index == 0 && next == Some('/') => url += base.trim_end_matches('/'),
+                    base if index == 0 => url += base,
+                    text => url.extend(utf8_percent_encode(text, URL_COMPONENT)),
+                },
+            }
+        }
+        Ok(url)
+    }
+
+    /// A relative file path, in which no value can add a folder or leave one.
+    pub fn path(&self, dot: &Value, scope: &Scope) -> Result<String, Invalid> {
+        let mut path = String::new();
+        for piece in self.pieces(dot, scope)? {
+            match piece {
+                Piece::Text(text) => path += text,
+                Piece::Value(value, part) => {
+                    let is_path = matches!(part, Part::Input { is_path: true, .. });
+                    path += &path_component(&value, is_path).map_err(|problem| {
+                        self.invalid(format_args!("in `{}`, {problem}", self.source))
+                    })?;
+                }
+            }
+        }
+        check_path(&path).map_err(|problem| self.invalid(problem))?;
+        Ok(path)
+    }
+
+    /// The name of a cursor. Unlike in a path, a hole may be empty.
+    pub fn name(&self, scope: &Scope) -> Result<String, Invalid> {
+        let escape = |piece: &Piece| match piece {
+            Piece::Text(text) => (*text).to_owned(),
+            Piece::Value(value, _) => plain(value).replace('%', "%25").replace('/', "%2F"),
+        };
+        Ok(crate::text::indexable(
+            &self.pieces(&Value::Null, scope)?.iter().map(escape).collect::<String>(),
+        ))
+    }
+
+    pub fn shell(&self, scope: &Scope) -> Result<ShellScript, Invalid> {
+        let mut shell = ShellScript { script: String::new(), variables: Vec::new() };
+        let mut quoting = Quoting::default();
+        for piece in self.pieces(&Value::Null, scope)? {
+            match piece {
+                Piece::Text(text) => {
+                    quoting.advance(text);
+                    shell.script += text;
+                }
+                Piece::Value(value, _) => {
+                    let name = format!("SKILL_VALUE_{}", shell.variables.len() + 1);
+                    shell.script += &quoting.expand(&name);
+                    shell.variables.push((name, plain(&value).into_owned()));
+                }
+            }
+        }
+        Ok(shell)
+    }
+}
+
+/// One value as part of a file name. A path on a host becomes its last name and a short digest.
+pub(crate) fn path_component(value: &Value, is_path: bool) -> Result<String, String> {
+    let mut text = plain(value);
+    if matches!(&*text, "" | "." | "..") {
+        return Err(format!("a value is {}, which cannot be part of a file name", describe(&text)));
+    }
+    if is_path {
+        text = format!("{}-{}", text.rsplit('/').next().unwrap_or_default(), &digest(&*text)[..8])
+            .into();
+    }
+    let escape = |(at, c): (usize, char)| match c {
+        // A leading `.` would hide the file, and a leading `@` would enter an instance's folder.
+        '.' | '@' if at == 0 => format!("%{:02X}", c as u8),
+        '/' | '\\' | '%' | '\0'..='\x1f' | '\x7f' => format!("%{:02X}", c as u8),
+        _ => c.to_string(),
+    };
+    Ok(text.char_indices().map(escape).collect())
+}
+
+/// Checks that a path stays below where it starts, and fits any file system.
+pub fn check_path(path: &str) -> Result<(), String> {
+    if path.split('/').any(|name| matches!(name, "" | "." | "..")) || path.contains(['\\', '\0']) {
+        return Err(format!(
+            "`{path}` must be a relative path with `/` between its names, and no `.` or `..`"
+        ));
+    }
+    if path.len() > MAX_PATH_BYTES || path.split('/').any(|name| name.len() > MAX_NAME_BYTES) {
+        return Err(format!(
+            "`{}` is too long; a name may have {MAX_NAME_BYTES} bytes and a path {MAX_PATH_BYTES}",
+            excerpt(path, 60)
+        ));
+    }
+    Ok(())
+}
+
+fn describe(unusable: &str) -> String {
+    if unusable.is_empty() { "missing or empty".into() } else { format!("`{unusable}`") }
+}
+
+fn is_absent(piece: &Piece) -> bool {
+    matches!(piece, Piece::Value(value, _) if value.is_null())
+}
+
+fn join(pieces: &[Piece]) -> String {
+    let text = |piece| match piece {
+        &Piece::Text(text) => text.into(),
+        Piece::Value(value, _) => plain(value),
+    };
+    pieces.iter().map(text).collect()
+}
+
+/// Follows a shell's quotes, so that a variable can be written to expand as one word.
+/// A mistake here can split a word, but never runs it.
+#[derive(Default)]
+struct Quoting {
+    /// The unclosed quotes, `(` and `#`, innermost last.
+    open: Vec<char>,
+}
+
+impl Quoting {
+    fn advance(&mut self, text: &str) {
+        let (mut chars, mut previous) = (text.chars(), 'x');
+        while let Some(c) = chars.next() {
+            match (self.open.last(), c) {
+                (Some('\''), '\'') | (Some('"'), '"') | (Some('('), ')') | (Some('#'), '\n') => {
+                    drop(self.open.pop())
+                }
+                (Some('\'' | '#'), _) => {}
+                (_, '\\') => drop(chars.next()),
+                (Some('"'), '(') if previous == '$' => self.open.push(c),
+                (Some('"'), _) => {}
+                (_, '#') if previous.is_whitespace() || text.starts_with('#') => self.open.push(c),
+                (_, '\'' | '"' | '(') => self.open.push(c),
+                _ => {}
+            }
+            previous = c;
+        }
+    }
+
+    fn expand(&self, name: &str) -> String {
+        match self.open.last() {
+            Some('"') => format!("${{{name}}}"),
+            Some('\'') => format!("'\"${{{name}}}\"'"),
+            _ => format!("\"${{{name}}}\""),
+        }
+    }
+}
