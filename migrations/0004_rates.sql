@@ -1,0 +1,89 @@
+-- Rate budgets that hold across the cluster.
+--
+-- A bucket of N requests a period numbers its permits. Permit n is granted only once permit n - N
+-- is a full period old, so no window holds more than N. A permit's age counts from when its reply
+-- began, which is after the provider saw the request, so delays on the way cannot bunch requests
+-- up. Until the worker reports that moment, it is taken to be two seconds after the grant.
+
+CREATE TABLE rate_buckets (
+    key text PRIMARY KEY,
+    granted bigint NOT NULL DEFAULT 0
+) WITH (fillfactor = 50);
+
+CREATE TABLE rate_permits (
+    bucket text NOT NULL,
+    number bigint NOT NULL,
+    granted_at timestamptz NOT NULL,
+    spent_at timestamptz NOT NULL,
+    PRIMARY KEY (bucket, number)
+);
+
+-- Set when a provider asks for a rest. The key stands for a credential, or for a host.
+CREATE TABLE rate_pauses (
+    key text PRIMARY KEY,
+    until timestamptz NOT NULL
+);
+
+-- The buckets that a lane draws on. A light run makes no request, so only its own rate applies.
+CREATE VIEW lane_rates AS
+SELECT l.id AS lane, rate.*
+FROM lanes l
+JOIN skills s ON (s.connector, s.id) = (l.connector, l.skill)
+JOIN connectors c ON c.id = l.connector
+CROSS JOIN LATERAL (VALUES
+    (l.connector || '@' || l.instance || '/' || l.skill, s.rate_count, s.rate_period, false),
+    (l.connector || '@' || l.instance, CASE WHEN NOT s.light THEN c.rate_count END, c.rate_period, true)
+) rate (bucket, count, period, is_shared)
+WHERE rate.count IS NOT NULL;
+
+-- How many permits, up to p_most, could be granted now, and when to look again for another.
+CREATE FUNCTION rate_room(p_rate lane_rates, p_most integer, OUT room integer, OUT retry_at timestamptz)
+LANGUAGE plpgsql AS $$
+DECLARE
+    v_oldest bigint := coalesce((SELECT granted FROM rate_buckets WHERE key = p_rate.bucket), 0) - p_rate.count + 1;
+BEGIN
+    -- A permit that is not settled yet may turn out older than it is taken to be.
+    SELECT number - v_oldest,
+        CASE WHEN spent_at = granted_at + interval '2 s' THEN granted_at ELSE spent_at END + p_rate.period
+    INTO room, retry_at FROM rate_permits
+    WHERE bucket = p_rate.bucket AND number >= v_oldest AND number < v_oldest + p_most
+        AND spent_at + p_rate.period > clock_timestamp()
+    ORDER BY number LIMIT 1;
+    room := coalesce(room, least(p_most, p_rate.count));
+END $$;
+
+-- Takes one permit from each of a lane's buckets, or none and says when to ask again.
+CREATE FUNCTION rate_take(
+    p_lane integer, p_pause_keys text[], OUT retry_at timestamptz, OUT buckets text[], OUT numbers bigint[]
+) LANGUAGE plpgsql AS $$
+DECLARE
+    v_rates lane_rates[] := ARRAY(SELECT r FROM lane_rates r WHERE lane = p_lane ORDER BY bucket);
+    v_rate lane_rates;
+    v_number bigint;
+    v_now timestamptz;
+BEGIN
+    buckets := '{}';
+    numbers := '{}';
+    SELECT max(until) INTO retry_at FROM rate_pauses WHERE key = ANY (p_pause_keys) AND until > now();
+    IF retry_at IS NOT NULL THEN
+        -- The lane's other runs can wait in the queue instead of finding this out one by one.
+        UPDATE lanes SET paused_until = retry_at WHERE id = p_lane AND paused_until < retry_at;
+        RETURN;
+    END IF;
+    FOREACH v_rate IN ARRAY v_rates LOOP
+        INSERT INTO rate_buckets (key) VALUES (v_rate.bucket) ON CONFLICT DO NOTHING;
+        PERFORM FROM rate_buckets WHERE key = v_rate.bucket FOR UPDATE;
+        retry_at := greatest(retry_at, (rate_room(v_rate, 1)).retry_at);
+    END LOOP;
+    IF retry_at IS NOT NULL THEN
+        RETURN;
+    END IF;
+    FOREACH v_rate IN ARRAY v_rates LOOP
+        UPDATE rate_buckets SET granted = granted + 1 WHERE key = v_rate.bucket RETURNING granted INTO v_number;
+        DELETE FROM rate_permits WHERE bucket = v_rate.bucket AND number = v_number - v_rate.count;
+        v_now := clock_timestamp();
+        INSERT INTO rate_permits VALUES (v_rate.bucket, v_number, v_now, v_now + interval '2 s');
+        buckets := buckets || v_rate.bucket;
+        numbers := numbers || v_number;
+    END LOOP;
+END $$;

@@ -1,0 +1,100 @@
+//! The names of instances, skills and runs, as people write them.
+
+use std::fmt;
+use std::str::FromStr;
+
+use errand_connector::text::identifier;
+use serde::Serialize;
+
+/// `connector`, or `connector@name`.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, sqlx::FromRow)]
+pub struct Instance {
+    pub connector: String,
+    /// Empty for the default instance.
+    #[serde(rename = "instance")]
+    #[sqlx(rename = "instance")]
+    pub name: String,
+}
+
+/// `connector/skill`, or `connector@name/skill`.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, sqlx::FromRow)]
+pub struct Address {
+    #[serde(flatten)]
+    #[sqlx(flatten)]
+    pub instance: Instance,
+    pub skill: String,
+}
+
+/// A string in JSON, so that no client rounds it or does sums with it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, sqlx::Type)]
+#[sqlx(transparent)]
+pub struct RunId(pub i64);
+
+impl Instance {
+    /// The folder, under the connector's, that holds this instance's data.
+    pub fn data_folder(&self) -> String {
+        if self.name.is_empty() { "data".into() } else { format!("data/@{}", self.name) }
+    }
+
+    pub fn skill(&self, skill: &str) -> Address {
+        Address { instance: self.clone(), skill: skill.to_owned() }
+    }
+}
+
+impl FromStr for Instance {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Ok(match text.split_once('@') {
+            Some((connector, name)) => {
+                Self { connector: identifier(connector)?, name: identifier(name)? }
+            }
+            None => Self { connector: identifier(text)?, name: String::new() },
+        })
+    }
+}
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (instance, skill) =
+            text.split_once('/').ok_or("write it as CONNECTOR/SKILL, such as git/sync-commits")?;
+        Ok(Self { instance: instance.parse()?, skill: identifier(skill)? })
+    }
+}
+
+impl FromStr for RunId {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.trim()
+            .parse()
+            .map(Self)
+            .map_err(|_| "a run's id is a number; `errand runs` lists them".into())
+    }
+}
+
+impl fmt::Display for Instance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}{}", self.connector, if self.name.is_empty() { "" } else { "@" }, self.name)
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.instance, self.skill)
+    }
+}
+
+impl fmt::Display for RunId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl Serialize for RunId {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}

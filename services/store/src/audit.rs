@@ -1,0 +1,89 @@
+//! Reads the audit log.
+
+use futures::{Stream, TryStreamExt};
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::{Error, MirrorFile, Result, RunId, Store, Time};
+
+/// `detail` and `writes` stay text, so that an entry which someone has mangled can still be shown.
+#[derive(Debug, Serialize, sqlx::FromRow)]
+pub struct AuditEntry {
+    pub id: i64,
+    pub at: Time,
+    pub event: String,
+    pub actor: String,
+    pub connector: Option<String>,
+    pub instance: Option<String>,
+    pub skill: Option<String>,
+    pub version: Option<String>,
+    pub run: Option<RunId>,
+    #[serde(skip)]
+    pub(crate) detail: Option<String>,
+    #[serde(skip)]
+    pub(crate) writes: Option<String>,
+}
+
+#[derive(Debug, Default)]
+pub struct AuditFilter {
+    pub connector: Option<String>,
+    pub run: Option<RunId>,
+    pub limit: i64,
+}
+
+impl AuditEntry {
+    /// The credentials' names, the hosts called, the spend, and an error's first line.
+    pub fn detail(&self) -> Value {
+        parse(self.detail.as_deref())
+    }
+
+    /// `{added, updated, removed, files}`, or null.
+    pub fn writes(&self) -> Value {
+        parse(self.writes.as_deref())
+    }
+
+    /// `connector@instance/skill`, as far as the entry is about one.
+    pub fn subject(&self) -> String {
+        let part = |mark, name: &Option<String>| {
+            name.as_deref().filter(|name| !name.is_empty()).map(|name| format!("{mark}{name}"))
+        };
+        [part("", &self.connector), part("@", &self.instance), part("/", &self.skill)]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+}
+
+fn parse(json: Option<&str>) -> Value {
+    json.map_or(Value::Null, |json| serde_json::from_str(json).unwrap_or_else(|_| json.into()))
+}
+
+impl Store {
+    /// Newest first.
+    pub async fn audit(&self, filter: &AuditFilter) -> Result<Vec<AuditEntry>> {
+        Ok(sqlx::query_as(
+            "SELECT * FROM audit WHERE ($1::text IS NULL OR connector = $1) AND ($2::bigint IS NULL OR run = $2)
+            ORDER BY id DESC LIMIT $3",
+        )
+        .bind(&filter.connector).bind(filter.run).bind(filter.limit).fetch_all(self.pool()).await?)
+    }
+
+    /// The entries past `after` that belong in one day's file under `_log/`.
+    pub fn log_entries<'a>(
+        &'a self,
+        file: &'a MirrorFile,
+        after: i64,
+    ) -> impl Stream<Item = Result<AuditEntry>> + Unpin + 'a {
+        sqlx::query_as(
+            "SELECT * FROM audit WHERE id > $1 AND id <= $2 AND connector = $3 AND run IS NOT NULL
+                AND to_char(at AT TIME ZONE 'UTC', '\"_log/\"YYYY-MM-DD\".md\"') = $4
+            ORDER BY id",
+        )
+        .bind(after.max(file.first_position - 1))
+        .bind(file.last_position)
+        .bind(&file.instance.connector)
+        .bind(&file.path)
+        .fetch(self.pool())
+        .map_err(Error::from)
+    }
+}

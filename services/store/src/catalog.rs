@@ -1,0 +1,181 @@
+//! Finds published skills, and keeps the recent ones parsed.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use errand_connector::skill::Op;
+use errand_connector::{Definition, Diagnostic, Object, Script, Source, nearest};
+use serde::Serialize;
+
+use crate::{Address, Error, Health, Instance, Json, Result, Store};
+
+const MOST_CACHED: usize = 256;
+/// A change is announced, so this only bounds how long a missed announcement matters.
+const TARGET_LIFETIME: Duration = Duration::from_secs(1);
+
+/// One skill of one instance, as the queue knows it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, sqlx::Type)]
+#[sqlx(transparent)]
+pub struct Lane(pub(crate) i32);
+
+/// A skill that can be run now, with the operator's decisions applied.
+pub struct Target {
+    pub address: Address,
+    pub lane: Lane,
+    pub definition: Arc<Definition>,
+    pub config: Object,
+    pub autonomy: Op,
+}
+
+#[derive(Debug, Serialize, sqlx::FromRow)]
+pub struct SkillSummary {
+    #[serde(flatten)]
+    #[sqlx(flatten)]
+    pub address: Address,
+    pub version: String,
+    pub schedule: Option<String>,
+    /// Whether the schedule is in force.
+    pub scheduled: bool,
+    #[serde(flatten)]
+    #[sqlx(flatten)]
+    pub health: Health,
+}
+
+#[derive(Default)]
+pub(crate) struct Cache {
+    definitions: Mutex<HashMap<String, Arc<Definition>>>,
+    targets: Mutex<HashMap<Address, (Instant, Arc<Target>)>>,
+}
+
+impl Cache {
+    pub fn forget_targets(&self) {
+        with_room(&self.targets).clear();
+    }
+}
+
+fn with_room<K, V>(cache: &Mutex<HashMap<K, V>>) -> MutexGuard<'_, HashMap<K, V>> {
+    let mut cache = cache.lock().unwrap_or_else(PoisonError::into_inner);
+    if cache.len() > MOST_CACHED {
+        cache.clear();
+    }
+    cache
+}
+
+impl Store {
+    pub async fn target(&self, address: &Address) -> Result<Arc<Target>> {
+        let cached = with_room(&self.0.cache.targets).get(address).cloned();
+        match cached.filter(|(read_at, _)| read_at.elapsed() < TARGET_LIFETIME) {
+            Some((_, target)) => Ok(target),
+            None => self.fresh_target(address).await,
+        }
+    }
+
+    /// [`Self::target`], never from the cache.
+    pub async fn fresh_target(&self, address: &Address) -> Result<Arc<Target>> {
+        let read_at = Instant::now();
+        let row: Option<(Lane, String, bool, Option<String>, Json<Object>)> = sqlx::query_as(
+            "SELECT l.id, s.version, i.enabled, i.autonomy, i.config FROM lanes l
+            JOIN skills s ON (s.connector, s.id) = (l.connector, l.skill) AND s.active
+            JOIN instances i ON (i.connector, i.name) = (l.connector, l.instance)
+            WHERE (l.connector, l.instance, l.skill) = ($1, $2, $3)",
+        )
+        .bind(&address.instance.connector)
+        .bind(&address.instance.name)
+        .bind(&address.skill)
+        .fetch_optional(self.pool())
+        .await?;
+        let Some((lane, version, enabled, autonomy, Json(config))) = row else {
+            return Err(self.explain_missing(address).await?);
+        };
+        if !enabled {
+            return Err(Error::NotFound(format!(
+                "{0} is disabled; `errand enable {0}` turns it on",
+                address.instance
+            )));
+        }
+        let definition = self.definition(&version).await?;
+        let target = Arc::new(Target {
+            address: address.clone(),
+            config: definition.manifest.config_with(&config),
+            autonomy: autonomy
+                .as_deref()
+                .and_then(Op::named)
+                .unwrap_or(definition.manifest.autonomy),
+            lane,
+            definition,
+        });
+        with_room(&self.0.cache.targets).insert(address.clone(), (read_at, target.clone()));
+        Ok(target)
+    }
+
+    pub async fn definition(&self, version: &str) -> Result<Arc<Definition>> {
+        if let Some(definition) = with_room(&self.0.cache.definitions).get(version) {
+            return Ok(definition.clone());
+        }
+        let (connector, manifest, file, text, timezone) =
+            sqlx::query_as("SELECT connector, manifest, file, source, timezone FROM skill_versions WHERE version = $1")
+                .bind(version).fetch_one(self.pool()).await?;
+        let definition =
+            Arc::new(Source { connector, manifest, file, text, timezone }.parse(version)?);
+        with_room(&self.0.cache.definitions).insert(version.to_owned(), definition.clone());
+        Ok(definition)
+    }
+
+    pub async fn scripts(&self, version: &str) -> Result<Vec<Script>> {
+        let rows = sqlx::query_as(
+            "SELECT path, executable, content FROM skill_scripts WHERE version = $1",
+        )
+        .bind(version)
+        .fetch_all(self.pool())
+        .await?;
+        Ok(rows
+            .into_iter()
+            .map(|(path, executable, content)| Script { path, executable, content })
+            .collect())
+    }
+
+    /// The skills of one instance, or of all.
+    pub async fn skills(&self, instance: Option<&Instance>) -> Result<Vec<SkillSummary>> {
+        Ok(sqlx::query_as(
+            "SELECT l.connector, l.instance, l.skill, s.version, s.schedule, due.lane IS NOT NULL AS scheduled,
+                h.succeeded_at AS last_success, h.failed_at AS last_failure, coalesce(h.failures, 0) AS failures, h.error
+            FROM lanes l
+            JOIN skills s ON (s.connector, s.id) = (l.connector, l.skill) AND s.active
+            JOIN instances i ON (i.connector, i.name) = (l.connector, l.instance)
+            LEFT JOIN schedules due ON due.lane = l.id
+            LEFT JOIN lane_health h ON h.lane = l.id
+            WHERE $1::text IS NULL OR (l.connector, l.instance) = ($1, $2)
+            ORDER BY 1, 2, 3",
+        )
+        .bind(instance.map(|instance| &instance.connector)).bind(instance.map(|instance| &instance.name))
+        .fetch_all(self.pool()).await?)
+    }
+
+    /// The skills that run `after` this one.
+    pub async fn followers(&self, address: &Address) -> Result<Vec<Address>> {
+        let skills: Vec<String> = sqlx::query_scalar("SELECT id FROM skills WHERE connector = $1 AND active AND $2 = ANY (follows) ORDER BY id")
+            .bind(&address.instance.connector).bind(&address.skill).fetch_all(self.pool()).await?;
+        Ok(skills.iter().map(|skill| address.instance.skill(skill)).collect())
+    }
+
+    async fn explain_missing(&self, address: &Address) -> Result<Error> {
+        self.instance(&address.instance).await?;
+        let connectors = self.connectors().await?;
+        let diagnostics = connectors
+            .iter()
+            .filter(|found| found.id == address.instance.connector)
+            .flat_map(|found| &found.diagnostics.0);
+        let errors: Vec<String> =
+            diagnostics.filter(|found| found.is_error()).map(Diagnostic::to_string).collect();
+        let skills = self.skills(Some(&address.instance)).await?;
+        let advice = match errors.as_slice() {
+            [] => nearest(&address.skill, skills.iter().map(|skill| skill.address.skill.as_str())),
+            errors => format!("Mend the connector's errors:\n  {}", errors.join("\n  ")),
+        };
+        Ok(Error::NotFound(format!(
+            "{} has no working skill `{}`. {advice}",
+            address.instance, address.skill
+        )))
+    }
+}

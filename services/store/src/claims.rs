@@ -1,0 +1,137 @@
+//! A worker's hold on runs: claiming them, keeping them, and taking back those of the dead.
+
+use std::time::Duration;
+
+use sqlx::{FromRow, Row};
+use uuid::Uuid;
+
+use crate::{Address, Error, Lane, Result, RunId, Store, Time};
+
+/// The right to work on a run. Every write checks the token, so a worker that was given up for
+/// dead can change nothing when it wakes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, sqlx::FromRow)]
+pub struct Claim {
+    #[sqlx(rename = "id")]
+    pub run: RunId,
+    #[sqlx(rename = "claim")]
+    pub(crate) token: Uuid,
+}
+
+/// A run as it was claimed. Its JSON is still text, so that a bad value fails only its own run.
+#[derive(Debug, Clone, sqlx::FromRow)]
+pub struct Claimed {
+    #[sqlx(flatten)]
+    pub claim: Claim,
+    #[sqlx(flatten)]
+    pub address: Address,
+    pub lane: Lane,
+    pub version: String,
+    pub inputs: String,
+    pub payload: Option<String>,
+    /// The settings that the operator gave the instance.
+    pub config: String,
+    pub created_at: Time,
+    pub started_at: Time,
+    /// The database's time at this claim.
+    pub claimed_at: Time,
+    pub failures: i32,
+    pub has_effect: bool,
+    pub light: bool,
+    /// Whether some skill runs `after` this one.
+    pub followed: bool,
+    pub(crate) progress: Option<Vec<u8>>,
+}
+
+/// What a worker can take on.
+#[derive(Debug)]
+pub struct Room<'a> {
+    pub slots: usize,
+    /// How many of the slots are kept from skills under a rate that already have a run going.
+    pub reserved: usize,
+    pub light_slots: usize,
+    pub has: &'a [String],
+    /// For a worker that is only there to do certain runs.
+    pub only: Option<&'a [RunId]>,
+}
+
+impl Store {
+    /// The runs claimed, and how long until one that is waiting may become ready.
+    pub async fn claim(
+        &self,
+        room: &Room<'_>,
+        lease: Duration,
+    ) -> Result<(Vec<Claimed>, Option<Duration>)> {
+        let mut rows = sqlx::query(
+            "SELECT (run).id, (run).claim, (run).lane, (run).version, (run).inputs, (run).payload, (run).created_at,
+                (run).started_at, (run).failures, (run).has_effect, (run).progress, now() AS claimed_at,
+                connector, instance, skill, config, light, followed,
+                extract(epoch FROM wake_at - clock_timestamp())::float8 AS wake_in
+            FROM runs_claim($1, $2 * interval '1 s', $3, $4, $5, $6, $7)",
+        )
+        .bind(Uuid::new_v4()).bind(lease.as_secs_f64())
+        .bind(room.slots as i32).bind(room.reserved as i32).bind(room.light_slots as i32).bind(room.has).bind(room.only)
+        .fetch_all(self.pool()).await?;
+        let wake_in: Option<f64> =
+            rows.pop().map(|last| last.try_get("wake_in")).transpose()?.flatten();
+        let mut claimed = rows.iter().map(Claimed::from_row).collect::<Result<Vec<_>, _>>()?;
+        claimed.sort_by_key(|run| run.claim.run);
+        Ok((claimed, wake_in.map(seconds)))
+    }
+
+    /// Extends the leases, and gives the claims that still hold, each with whether someone has
+    /// asked to cancel its run.
+    pub async fn renew(&self, claims: &[Claim], lease: Duration) -> Result<Vec<(Claim, bool)>> {
+        let (runs, tokens): (Vec<RunId>, Vec<Uuid>) =
+            claims.iter().map(|claim| (claim.run, claim.token)).unzip();
+        // A run that is locked is committing, and the rescuer passes over it too.
+        let rows: Vec<(RunId, Uuid, bool)> = sqlx::query_as(
+            "WITH renewed AS (
+                UPDATE runs SET lease_until = clock_timestamp() + $3 * interval '1 s'
+                WHERE id = ANY (ARRAY(SELECT id FROM runs WHERE id = ANY ($1) AND claim = ANY ($2) FOR UPDATE SKIP LOCKED))
+            )
+            SELECT id, claim, cancel_requested FROM runs WHERE id = ANY ($1) AND claim = ANY ($2)",
+        )
+        .bind(runs).bind(tokens).bind(lease.as_secs_f64()).fetch_all(&self.0.control).await?;
+        Ok(rows.into_iter().map(|(run, token, cancel)| (Claim { run, token }, cancel)).collect())
+    }
+
+    /// Requeues the runs whose leases have run out, and says how many there were.
+    pub async fn rescue(&self) -> Result<i32> {
+        Ok(sqlx::query_scalar("SELECT runs_rescue()").fetch_one(self.pool()).await?)
+    }
+
+    /// Records durably that a request which must not be repeated is about to leave, or that none has.
+    pub async fn mark_effect(&self, claim: Claim, has_effect: bool) -> Result<()> {
+        let marked = sqlx::query("UPDATE runs SET has_effect = $3 WHERE id = $1 AND claim = $2")
+            .bind(claim.run)
+            .bind(claim.token)
+            .bind(has_effect)
+            .execute(self.pool())
+            .await?;
+        if marked.rows_affected() == 1 { Ok(()) } else { Err(Error::Fenced) }
+    }
+
+    pub async fn has_effect(&self, run: RunId) -> Result<bool> {
+        Ok(sqlx::query_scalar("SELECT has_effect FROM runs WHERE id = $1")
+            .bind(run)
+            .fetch_one(self.pool())
+            .await?)
+    }
+
+    /// What the run's last attempt left for this one.
+    pub fn progress(&self, run: &Claimed) -> Result<Option<Vec<u8>>> {
+        run.progress
+            .as_ref()
+            .map(|sealed| self.0.vault.root.open(&progress_label(run.claim.run), sealed))
+            .transpose()
+    }
+}
+
+/// Progress is sealed, because the URL of a next page can hold a credential.
+pub(crate) fn progress_label(run: RunId) -> String {
+    format!("progress {run}")
+}
+
+pub(crate) fn seconds(seconds: f64) -> Duration {
+    Duration::try_from_secs_f64(seconds).unwrap_or_default()
+}

@@ -1,0 +1,271 @@
+//! The one commit that ends an attempt or makes a checkpoint.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use uuid::Uuid;
+
+use crate::batch::Batch;
+use crate::claims::progress_label;
+use crate::{Claim, Claimed, Error, NewRun, Pass, Result, RunId, State, Store, Time, enqueue};
+
+/// What a pass commits besides its staged batches.
+#[derive(Debug, Default)]
+pub struct Writes {
+    /// The datasets and partitions of which the pass saw every record.
+    pub snapshots: Vec<(String, String)>,
+    /// A cursor's name and value. Null removes it.
+    pub cursor: Option<(String, Value)>,
+    pub credentials: Vec<(String, Vec<u8>)>,
+}
+
+pub enum Ending {
+    Succeeded {
+        result: Value,
+        pass: Pass,
+        writes: Writes,
+        followers: Vec<NewRun>,
+    },
+    Failed {
+        error: String,
+    },
+    Uncertain {
+        error: String,
+    },
+    Cancelled,
+    /// The attempt failed, and another follows.
+    Retry {
+        error: String,
+        delay: Duration,
+        progress: Option<Vec<u8>>,
+    },
+    /// The run waits in the queue, at no cost in attempts.
+    Parked {
+        reason: String,
+        delay: Duration,
+        progress: Option<Vec<u8>>,
+    },
+    /// The worker is stopping, and hands the run back.
+    Released,
+}
+
+pub struct Outcome {
+    pub ending: Ending,
+    /// The count to hold against the budget of attempts from now on.
+    pub failures: i32,
+    /// For the audit entry: the credentials' names, the hosts called and the spend.
+    pub detail: Value,
+}
+
+/// An outcome, ready for a [`crate::Batcher`]. The reply is whether the claim still held.
+#[derive(Clone)]
+pub struct Finish {
+    outcome: OutcomeRow,
+    writes: Option<WritesRow>,
+    followers: Vec<NewRun>,
+}
+
+#[derive(Clone, sqlx::Type)]
+#[sqlx(type_name = "run_outcome")]
+struct OutcomeRow {
+    run: RunId,
+    claim: Uuid,
+    state: State,
+    event: String,
+    result: Option<String>,
+    error: Option<String>,
+    failures: i32,
+    delay_seconds: Option<f64>,
+    waiting_for: Option<String>,
+    progress: Option<Vec<u8>>,
+    detail: String,
+    /// Filled in by the commit.
+    writes: Option<String>,
+}
+
+#[derive(Clone, sqlx::Type)]
+#[sqlx(type_name = "run_writes")]
+struct WritesRow {
+    run: RunId,
+    claim: Uuid,
+    pass: Uuid,
+    batches: i32,
+    began: Time,
+    snapshots: Vec<SnapshotRow>,
+    cursor_name: Option<String>,
+    cursor_value: Option<String>,
+    credentials: Vec<CredentialRow>,
+}
+
+#[derive(Clone, sqlx::Type)]
+#[sqlx(type_name = "snapshot")]
+struct SnapshotRow {
+    dataset: String,
+    partition: String,
+}
+
+#[derive(Clone, sqlx::Type)]
+#[sqlx(type_name = "sealed_credential")]
+struct CredentialRow {
+    name: String,
+    sealed: Vec<u8>,
+}
+
+impl Ending {
+    /// Its name in the audit log and in metrics.
+    pub fn event(&self) -> &'static str {
+        match self {
+            Self::Succeeded { .. } => "succeeded",
+            Self::Failed { .. } => "failed",
+            Self::Uncertain { .. } => "uncertain",
+            Self::Cancelled => "cancelled",
+            Self::Retry { .. } => "retrying",
+            Self::Parked { .. } => "parked",
+            Self::Released => "released",
+        }
+    }
+
+    pub fn error(&self) -> Option<&str> {
+        match self {
+            Self::Failed { error } | Self::Uncertain { error } | Self::Retry { error, .. } => {
+                Some(error)
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Finish {
+    /// Finishes that write take their instance's lock, so a batch must not mix them with others.
+    pub fn writes(&self) -> bool {
+        self.writes.is_some()
+    }
+}
+
+impl Store {
+    pub fn prepare_finish(
+        &self,
+        run: &Claimed,
+        Outcome { ending, failures, detail }: Outcome,
+    ) -> Finish {
+        let Claim { run: id, token } = run.claim;
+        let outcome = OutcomeRow {
+            run: id,
+            claim: token,
+            state: State::Queued,
+            event: ending.event().into(),
+            result: None,
+            error: ending.error().map(|error| error.replace('\0', "\u{fffd}")),
+            failures,
+            delay_seconds: None,
+            waiting_for: None,
+            progress: None,
+            detail: detail.to_string(),
+            writes: None,
+        };
+        let mut finish = Finish { outcome, writes: None, followers: Vec::new() };
+        let row = &mut finish.outcome;
+        let mut wait = |reason, delay: Duration, progress: Option<Vec<u8>>| {
+            row.progress =
+                progress.map(|progress| self.0.vault.root.seal(&progress_label(id), &progress));
+            (row.waiting_for, row.delay_seconds) = (Some(reason), Some(delay.as_secs_f64()));
+        };
+        match ending {
+            Ending::Retry { delay, progress, .. } => {
+                wait("its next attempt".into(), delay, progress)
+            }
+            Ending::Parked { reason, delay, progress } => wait(reason, delay, progress),
+            Ending::Released => row.progress = run.progress.clone(),
+            Ending::Failed { .. } => row.state = State::Failed,
+            Ending::Uncertain { .. } => row.state = State::Uncertain,
+            Ending::Cancelled => row.state = State::Cancelled,
+            Ending::Succeeded { result, pass, writes, followers } => {
+                (row.state, row.result) = (State::Succeeded, Some(result.to_string()));
+                let has_writes = pass.batches > 0
+                    || writes.cursor.is_some()
+                    || !writes.snapshots.is_empty()
+                    || !writes.credentials.is_empty();
+                finish.writes = has_writes.then(|| self.writes_row(run, pass, &writes));
+                finish.followers = followers;
+            }
+        }
+        finish
+    }
+
+    /// Commits what is staged, with a cursor to resume from, and leaves the run going.
+    pub async fn checkpoint(
+        &self,
+        run: &Claimed,
+        pass: Pass,
+        writes: &Writes,
+        detail: &Value,
+    ) -> Result<()> {
+        let held: bool = sqlx::query_scalar("SELECT runs_checkpoint($1, $2)")
+            .bind(self.writes_row(run, pass, writes))
+            .bind(detail.to_string())
+            .fetch_one(self.pool())
+            .await?;
+        if held { Ok(()) } else { Err(Error::Fenced) }
+    }
+
+    fn writes_row(&self, run: &Claimed, pass: Pass, writes: &Writes) -> WritesRow {
+        let seal = |(name, value): &(String, Vec<u8>)| CredentialRow {
+            name: name.clone(),
+            sealed: self.seal_credential(&run.address.instance, name, value),
+        };
+        WritesRow {
+            run: run.claim.run,
+            claim: run.claim.token,
+            pass: pass.id,
+            batches: pass.batches,
+            began: pass.began,
+            snapshots: writes
+                .snapshots
+                .iter()
+                .cloned()
+                .map(|(dataset, partition)| SnapshotRow { dataset, partition })
+                .collect(),
+            cursor_name: writes.cursor.as_ref().map(|(name, _)| name.clone()),
+            cursor_value: writes
+                .cursor
+                .as_ref()
+                .filter(|(_, value)| !value.is_null())
+                .map(|(_, value)| value.to_string()),
+            credentials: writes.credentials.iter().map(seal).collect(),
+        }
+    }
+}
+
+impl Batch for Finish {
+    type Reply = bool;
+
+    fn bytes(&self) -> usize {
+        self.outcome.result.as_ref().map_or(0, String::len)
+    }
+
+    async fn commit(store: &Store, finishes: &[Self]) -> Result<Vec<bool>> {
+        let outcomes: Vec<OutcomeRow> =
+            finishes.iter().map(|finish| finish.outcome.clone()).collect();
+        let writes: Vec<WritesRow> =
+            finishes.iter().filter_map(|finish| finish.writes.clone()).collect();
+        let query = sqlx::query_scalar("SELECT runs_finish($1, $2)").bind(outcomes).bind(writes);
+        let held_of = |mut ended: Vec<RunId>| -> Vec<bool> {
+            ended.sort_unstable();
+            finishes.iter().map(|finish| ended.binary_search(&finish.outcome.run).is_ok()).collect()
+        };
+        if finishes.iter().all(|finish| finish.followers.is_empty()) {
+            return Ok(held_of(query.fetch_one(store.pool()).await?));
+        }
+        let mut transaction = store.pool().begin().await?;
+        let held = held_of(query.fetch_one(&mut *transaction).await?);
+        let followers: Vec<NewRun> = finishes
+            .iter()
+            .zip(&held)
+            .filter(|(_, held)| **held)
+            .flat_map(|(finish, _)| finish.followers.clone())
+            .collect();
+        enqueue::insert(&mut transaction, &followers).await?;
+        transaction.commit().await?;
+        Ok(held)
+    }
+}

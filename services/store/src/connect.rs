@@ -1,0 +1,120 @@
+//! Opens the database: connections, migrations and the key.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sqlx::migrate::{MigrateError, Migrator};
+use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+use sqlx::{ConnectOptions, Connection, PgConnection, PgPool};
+use uuid::Uuid;
+
+use crate::vault::Vault;
+use crate::{Error, Key, Result, Shared, Store};
+
+static MIGRATIONS: Migrator = sqlx::migrate!("../../migrations");
+
+const OLDEST_POSTGRES: u32 = 14;
+const CONNECTIONS: u32 = 8;
+const CONTROL_CONNECTIONS: u32 = 2;
+/// JIT only slows queries this small. The timeout frees the locks of a process that was paused.
+const SESSION: &str = "SET jit = off; SET idle_in_transaction_session_timeout = '10s'";
+
+impl Store {
+    /// Migrates the database and opens it. `key` is told whether the database is new, which is
+    /// the only time when making up a key is right.
+    pub async fn open<E: From<Error>>(
+        options: PgConnectOptions,
+        key: impl FnOnce(bool) -> Result<Key, E>,
+    ) -> Result<Self, E> {
+        let options = options.application_name("errand").disable_statement_logging();
+        let mut connection = options.connect().await.map_err(Error::from)?;
+        migrate(&mut connection).await?;
+        let existing = installation(&mut connection).await?;
+        let key = key(existing.is_none())?;
+        let (installation, sealed_root) = match existing {
+            Some(existing) => existing,
+            None => install(&mut connection, &key).await?,
+        };
+        connection.close().await.ok();
+        Ok(Self(Arc::new(Shared {
+            vault: Vault::open(key, &sealed_root)?,
+            pool: pool(options.clone(), CONNECTIONS),
+            control: pool(options, CONTROL_CONNECTIONS),
+            installation,
+            signals: Default::default(),
+            cache: Default::default(),
+        })))
+    }
+
+    pub async fn ping(&self) -> Result<()> {
+        sqlx::query("SELECT").execute(&self.0.control).await?;
+        Ok(())
+    }
+
+    /// Says goodbye to Postgres, without waiting long for queries that are still under way.
+    pub async fn close(&self) {
+        let both = futures::future::join(self.0.pool.close(), self.0.control.close());
+        tokio::time::timeout(Duration::from_secs(1), both).await.ok();
+    }
+}
+
+fn pool(options: PgConnectOptions, size: u32) -> PgPool {
+    PgPoolOptions::new()
+        .max_connections(size)
+        .acquire_timeout(Duration::from_secs(10))
+        .acquire_slow_threshold(Duration::from_secs(10))
+        // A busy connection is known to be good; only one that sat idle is worth a round trip.
+        .test_before_acquire(false)
+        .before_acquire(|connection, meta| {
+            Box::pin(async move {
+                Ok(meta.idle_for.as_millis() < 100 || connection.ping().await.is_ok())
+            })
+        })
+        .after_connect(|connection, _| {
+            Box::pin(async move { sqlx::raw_sql(SESSION).execute(connection).await.map(drop) })
+        })
+        .connect_lazy_with(options)
+}
+
+async fn migrate(connection: &mut PgConnection) -> Result<()> {
+    let major = connection.server_version_num().unwrap_or(u32::MAX) / 10_000;
+    if major < OLDEST_POSTGRES {
+        return Err(Error::Incompatible(format!(
+            "this is Postgres {major}; Errand needs {OLDEST_POSTGRES} or later"
+        )));
+    }
+    let encoding: String =
+        sqlx::query_scalar("SHOW server_encoding").fetch_one(&mut *connection).await?;
+    if !matches!(encoding.as_str(), "UTF8" | "SQL_ASCII") {
+        return Err(Error::Incompatible(format!(
+            "the database's encoding is {encoding}; create one with ENCODING 'UTF8'"
+        )));
+    }
+    MIGRATIONS.run(connection).await.map_err(|error| {
+        Error::Incompatible(match error {
+            MigrateError::VersionMissing(number) => format!(
+                "a newer Errand has upgraded this database (to migration {number}), so Errand {} cannot use it. Upgrade Errand, or restore a backup from before",
+                env!("CARGO_PKG_VERSION")
+            ),
+            MigrateError::VersionMismatch(number) => format!("migration {number} of this database is not Errand's. Give Errand a database of its own"),
+            other => format!("cannot create Errand's tables: {other}. The role should own the database"),
+        })
+    })
+}
+
+async fn installation(connection: &mut PgConnection) -> Result<Option<(Uuid, Vec<u8>)>> {
+    Ok(sqlx::query_as("SELECT id, sealed_root FROM installation")
+        .fetch_optional(connection)
+        .await?)
+}
+
+/// Of several processes that start together, the first one's row stands.
+async fn install(connection: &mut PgConnection, key: &Key) -> Result<(Uuid, Vec<u8>)> {
+    let insert = "INSERT INTO installation (id, sealed_root) VALUES ($1, $2)
+        ON CONFLICT (only_row) DO UPDATE SET only_row = true RETURNING id, sealed_root";
+    Ok(sqlx::query_as(insert)
+        .bind(Uuid::new_v4())
+        .bind(Vault::new_root(key))
+        .fetch_one(connection)
+        .await?)
+}

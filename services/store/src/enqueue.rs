@@ -1,0 +1,189 @@
+//! The one door: every trigger makes its run here.
+
+use errand_connector::expr::Scope;
+use errand_connector::skill::Caller;
+use errand_connector::text::{digest, indexable};
+use errand_connector::{Invalid, Object};
+use jiff::Timestamp;
+use serde_json::Value;
+use sqlx::PgConnection;
+
+use crate::batch::Batch;
+use crate::{Lane, Result, RunId, State, Store, Target, json};
+
+/// Who or what starts a run.
+#[derive(Debug, Clone, Copy)]
+pub enum Origin<'a> {
+    /// The operator at a command line on `host`, in `folder`.
+    Command {
+        actor: &'a str,
+        host: &'a str,
+        folder: &'a std::path::Path,
+    },
+    Api {
+        actor: &'a str,
+    },
+    Webhook {
+        scheme: &'a str,
+    },
+    After {
+        run: RunId,
+    },
+    Schedule {
+        tick: Timestamp,
+        host: &'a str,
+        folder: &'a std::path::Path,
+    },
+}
+
+#[derive(Debug, Clone, sqlx::Type)]
+#[sqlx(type_name = "new_run")]
+pub struct NewRun {
+    lane: Lane,
+    pub(crate) version: String,
+    pub(crate) state: State,
+    priority: i32,
+    actor: String,
+    parent: Option<RunId>,
+    pub(crate) inputs: String,
+    payload: Option<String>,
+    idempotency_key: Option<String>,
+    singleton: Option<String>,
+    pub(crate) lock_key: Option<String>,
+    needs: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Enqueued {
+    New(RunId),
+    /// An earlier run has the same idempotency key.
+    Repeat(RunId),
+    /// The schedule's previous run has not finished.
+    Skipped,
+}
+
+impl Target {
+    /// Checks the inputs, and decides the run's priority and whether it needs approval.
+    pub fn prepare(&self, inputs: &Object, origin: Origin) -> Result<NewRun, Invalid> {
+        let skill = &self.definition.skill;
+        if skill.runner.is_none() {
+            return Err(Invalid(format!(
+                "{} is guidance for agents; to run it, give it a `runner`",
+                self.address
+            )));
+        }
+        let (caller, host) = match origin {
+            Origin::Command { host, folder, .. } => (Caller::Operator { folder }, Some(host)),
+            // A schedule's inputs come from the operator's folder and settings.
+            Origin::Schedule { host, folder, .. } => (Caller::Operator { folder }, Some(host)),
+            _ => (Caller::Other, None),
+        };
+        let inputs = skill.check_inputs(inputs, caller)?;
+        let exclusive = skill.exclusive_key(&Scope::new(&inputs, &self.config))?;
+        let (priority, actor) = match origin {
+            Origin::Command { actor, .. } | Origin::Api { actor } => (1, actor.to_owned()),
+            Origin::Webhook { scheme } => (2, format!("webhook:{scheme}")),
+            Origin::After { run } => (2, format!("after:{run}")),
+            Origin::Schedule { tick, .. } => (3, format!("schedule:{tick}")),
+        };
+        let mut run = NewRun {
+            lane: self.lane,
+            version: self.definition.version.clone(),
+            state: if skill.op > self.autonomy { State::AwaitingApproval } else { State::Queued },
+            priority,
+            actor,
+            parent: None,
+            inputs: json::text(&inputs),
+            payload: None,
+            idempotency_key: None,
+            singleton: None,
+            lock_key: exclusive.map(|key| format!("{} {key}", self.address.instance)),
+            needs: host.filter(|_| skill.names_a_path(&inputs)).map(|host| format!("host:{host}")),
+        };
+        match origin {
+            Origin::After { run: parent } => run.parent = Some(parent),
+            Origin::Schedule { tick, .. } => {
+                let inputs = &digest(&run.inputs)[..32];
+                (run.idempotency_key, run.singleton) =
+                    (Some(format!("tick {tick} {inputs}")), Some(inputs.to_owned()));
+            }
+            _ => {}
+        }
+        Ok(run)
+    }
+}
+
+impl NewRun {
+    /// Of all runs of one skill with this key, only the first is made.
+    pub fn once_for(self, key: Option<&str>) -> Self {
+        Self { idempotency_key: key.map(|key| format!("key {}", indexable(key))), ..self }
+    }
+
+    pub fn carrying(self, payload: &Value) -> Self {
+        Self { payload: Some(payload.to_string()), ..self }
+    }
+
+    pub fn needs_approval(&self) -> bool {
+        self.state == State::AwaitingApproval
+    }
+}
+
+impl Enqueued {
+    pub fn id(self) -> Option<RunId> {
+        match self {
+            Self::New(id) | Self::Repeat(id) => Some(id),
+            Self::Skipped => None,
+        }
+    }
+}
+
+impl Batch for NewRun {
+    type Reply = Enqueued;
+
+    fn bytes(&self) -> usize {
+        self.inputs.len() + self.payload.as_ref().map_or(0, String::len)
+    }
+
+    async fn commit(store: &Store, runs: &[Self]) -> Result<Vec<Enqueued>> {
+        store.enqueue(runs).await
+    }
+}
+
+impl Store {
+    /// Returns once the runs are durable.
+    pub async fn enqueue(&self, runs: &[NewRun]) -> Result<Vec<Enqueued>> {
+        insert(&mut *self.pool().acquire().await?, runs).await
+    }
+}
+
+pub(crate) async fn insert(
+    connection: &mut PgConnection,
+    runs: &[NewRun],
+) -> Result<Vec<Enqueued>> {
+    // Inserting in the order of the keys keeps two batches with the same keys from deadlocking.
+    let ids: Vec<Option<RunId>> = sqlx::query_scalar(
+        "WITH new AS MATERIALIZED (SELECT nextval('runs_id_seq') AS id, * FROM unnest($1)),
+        inserted AS (
+            INSERT INTO runs (id, lane, version, state, priority, actor, parent, inputs, payload, idempotency_key, singleton, lock_key, needs)
+            SELECT * FROM new ORDER BY lane, idempotency_key, id ON CONFLICT DO NOTHING RETURNING id
+        )
+        SELECT CASE WHEN id IN (TABLE inserted) THEN id END FROM new, pg_notify('errand', 'queued') ORDER BY id",
+    )
+    .bind(runs).fetch_all(&mut *connection).await?;
+    let mut replies = Vec::with_capacity(runs.len());
+    for (run, id) in runs.iter().zip(ids) {
+        replies.push(match id {
+            Some(id) => Enqueued::New(id),
+            None if run.singleton.is_some() => Enqueued::Skipped,
+            // A statement of its own, to see a run that was committed while the insert waited.
+            None => Enqueued::Repeat(
+                sqlx::query_scalar("SELECT id FROM runs WHERE lane = $1 AND idempotency_key = $2")
+                    .bind(run.lane)
+                    .bind(&run.idempotency_key)
+                    .fetch_one(&mut *connection)
+                    .await?,
+            ),
+        });
+    }
+    Ok(replies)
+}

@@ -1,0 +1,66 @@
+//! What can go wrong in the store, and whether trying again can help.
+
+use std::sync::Arc;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Error {
+    #[error("the database: {0}")]
+    Database(Arc<sqlx::Error>),
+    /// The caller asked for something that does not exist.
+    #[error("{0}")]
+    NotFound(String),
+    /// The caller asked for something that cannot be done.
+    #[error("{0}")]
+    Invalid(String),
+    #[error(
+        "the key does not open this database's credentials. Set ERRAND_KEY to the key that the other Errand processes use; a generated one is in the file `key` of the home that first used the database"
+    )]
+    WrongKey,
+    #[error("{0}")]
+    Incompatible(String),
+    /// The run belongs to another claim now.
+    #[error("another worker has taken over this run")]
+    Fenced,
+    #[error("what the run had staged was lost in a crash of Postgres")]
+    StagingLost,
+}
+
+impl From<sqlx::Error> for Error {
+    fn from(error: sqlx::Error) -> Self {
+        match code(&error).as_deref() {
+            Some("ER001") => Self::StagingLost,
+            _ => Self::Database(error.into()),
+        }
+    }
+}
+
+impl From<errand_connector::Invalid> for Error {
+    fn from(invalid: errand_connector::Invalid) -> Self {
+        Self::Invalid(invalid.0)
+    }
+}
+
+impl Error {
+    /// A lost connection, a restart, a deadlock or a shortage: nothing about the request itself.
+    pub fn is_transient(&self) -> bool {
+        let Self::Database(error) = self else { return false };
+        match (&**error, code(error)) {
+            (_, Some(code)) => {
+                ["08", "25P03", "40", "53", "57P"].iter().any(|class| code.starts_with(class))
+            }
+            (error, None) => matches!(
+                error,
+                sqlx::Error::Io(_)
+                    | sqlx::Error::Tls(_)
+                    | sqlx::Error::Protocol(_)
+                    | sqlx::Error::PoolTimedOut
+            ),
+        }
+    }
+}
+
+fn code(error: &sqlx::Error) -> Option<String> {
+    Some(error.as_database_error()?.code()?.into_owned())
+}

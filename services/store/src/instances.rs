@@ -1,0 +1,83 @@
+//! The operator's decisions about each instance of a connector.
+
+use errand_connector::skill::Op;
+use errand_connector::{Object, nearest};
+use serde::Serialize;
+
+use crate::{Error, Instance, Json, Result, Store, json};
+
+#[derive(Debug, Serialize, sqlx::FromRow)]
+pub struct InstanceSettings {
+    #[serde(flatten)]
+    #[sqlx(flatten)]
+    pub instance: Instance,
+    pub enabled: bool,
+    pub schedules_on: bool,
+    /// `None` takes what the manifest asks for.
+    pub autonomy: Option<String>,
+    /// Only the values that the operator gave.
+    pub config: Json<Object>,
+}
+
+/// What is `None` stays as it is.
+#[derive(Debug, Default)]
+pub struct InstanceChange {
+    pub enabled: Option<bool>,
+    pub schedules_on: Option<bool>,
+    pub autonomy: Option<Op>,
+    pub config: Option<Object>,
+}
+
+impl Store {
+    pub async fn instances(&self) -> Result<Vec<InstanceSettings>> {
+        Ok(sqlx::query_as(
+            "SELECT connector, name AS instance, enabled, schedules_on, autonomy, config
+            FROM instances JOIN connectors c ON c.id = connector AND c.active ORDER BY 1, 2",
+        )
+        .fetch_all(self.pool())
+        .await?)
+    }
+
+    pub async fn instance(&self, wanted: &Instance) -> Result<InstanceSettings> {
+        let instances = self.instances().await?;
+        let names: Vec<String> = instances.iter().map(|found| found.instance.to_string()).collect();
+        instances.into_iter().find(|found| found.instance == *wanted).ok_or_else(|| {
+            let suggestion = nearest(&wanted.to_string(), names.iter().map(String::as_str));
+            Error::NotFound(format!("there is no connector `{wanted}`. {suggestion}"))
+        })
+    }
+
+    /// Changes an instance, and adds it if it is new.
+    pub async fn configure(
+        &self,
+        instance: &Instance,
+        change: &InstanceChange,
+        actor: &str,
+    ) -> Result<()> {
+        let (autonomy, config) = (change.autonomy.map(Op::name), change.config.as_ref());
+        let detail = serde_json::json!({
+            "enabled": change.enabled,
+            "schedules_on": change.schedules_on,
+            "autonomy": autonomy,
+            "settings": config.map(|config| config.keys().collect::<Vec<_>>()),
+        });
+        let mut transaction = self.pool().begin().await?;
+        // Takes turns with publishing, which also rebuilds the lanes.
+        sqlx::query("SELECT FROM connectors WHERE id = $1 FOR NO KEY UPDATE")
+            .bind(&instance.connector)
+            .execute(&mut *transaction)
+            .await?;
+        sqlx::query(
+            "WITH noted AS (
+                INSERT INTO audit (event, actor, connector, instance, detail) VALUES ('configured', $7, $1, $2, $8)
+            )
+            INSERT INTO instances AS i VALUES ($1, $2, coalesce($3, true), coalesce($4, true), $5, coalesce($6, '{}'))
+            ON CONFLICT (connector, name) DO UPDATE SET enabled = coalesce($3, i.enabled),
+                schedules_on = coalesce($4, i.schedules_on), autonomy = coalesce($5, i.autonomy), config = coalesce($6, i.config)",
+        )
+        .bind(&instance.connector).bind(&instance.name).bind(change.enabled).bind(change.schedules_on).bind(autonomy)
+        .bind(config.map(json::text)).bind(actor).bind(detail.to_string())
+        .execute(&mut *transaction).await?;
+        self.commit_catalog(transaction, &instance.connector).await
+    }
+}

@@ -1,0 +1,83 @@
+//! All of Errand's SQL. Each module adds the queries of one subject to [`Store`]; those that must
+//! be atomic are functions in `migrations/`.
+
+mod address;
+mod audit;
+mod batch;
+mod catalog;
+mod chain;
+mod claims;
+mod commit;
+mod connect;
+mod credentials;
+mod decisions;
+mod enqueue;
+mod error;
+mod files;
+mod health;
+mod instances;
+mod json;
+mod logins;
+mod publish;
+mod rates;
+mod records;
+mod runs;
+mod schedules;
+mod signals;
+mod staging;
+mod time;
+mod vault;
+mod workers;
+
+use std::sync::Arc;
+
+pub use address::{Address, Instance, RunId};
+pub use audit::{AuditEntry, AuditFilter};
+pub use batch::Batcher;
+pub use catalog::{Lane, SkillSummary, Target};
+pub use chain::{Head, Verdict};
+pub use claims::{Claim, Claimed, Room};
+pub use commit::{Ending, Finish, Outcome, Writes};
+pub use credentials::CredentialStatus;
+pub use decisions::Decision;
+pub use enqueue::{Enqueued, NewRun, Origin};
+pub use error::{Error, Result};
+pub use files::{MirrorFile, Piece};
+pub use health::Health;
+pub use instances::{InstanceChange, InstanceSettings};
+pub use json::Json;
+pub use logins::{Connection, Link, Login};
+pub use publish::{ConnectorSummary, Home};
+pub use rates::{Admission, Permit};
+pub use records::{Cursor, RecordFilter, StoredRecord};
+pub use runs::{Backlog, Run, RunFilter, State};
+pub use schedules::DueSchedule;
+pub use signals::Signal;
+pub use staging::Pass;
+pub use time::Time;
+pub use vault::Key;
+
+/// A handle on the database. Cheap to clone.
+#[derive(Clone)]
+pub struct Store(Arc<Shared>);
+
+struct Shared {
+    pool: sqlx::PgPool,
+    /// For heartbeats and notifications, which must never queue behind slow commits.
+    control: sqlx::PgPool,
+    installation: uuid::Uuid,
+    vault: vault::Vault,
+    signals: signals::Signals,
+    cache: catalog::Cache,
+}
+
+impl Store {
+    /// Tells this database from every other.
+    pub fn installation(&self) -> uuid::Uuid {
+        self.0.installation
+    }
+
+    fn pool(&self) -> &sqlx::PgPool {
+        &self.0.pool
+    }
+}

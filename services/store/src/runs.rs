@@ -1,0 +1,172 @@
+//! Runs, as people and monitors look at them.
+
+use std::str::FromStr;
+
+use errand_connector::Object;
+use serde::Serialize;
+use sqlx::error::BoxDynError;
+use sqlx::postgres::{PgArgumentBuffer, PgTypeInfo, PgValueRef};
+use sqlx::{Decode, Encode, Postgres, Type};
+
+use crate::{Address, Error, Instance, Json, Result, RunId, Store, Time};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Queued,
+    AwaitingApproval,
+    Running,
+    Succeeded,
+    Failed,
+    Cancelled,
+    Uncertain,
+}
+
+#[derive(Debug, Serialize, sqlx::FromRow)]
+pub struct Run {
+    pub id: RunId,
+    pub state: State,
+    #[serde(flatten)]
+    #[sqlx(flatten)]
+    pub address: Address,
+    pub version: String,
+    /// Who or what started it.
+    pub actor: String,
+    pub inputs: Json<Object>,
+    pub result: Option<Json>,
+    pub error: Option<String>,
+    pub waiting_for: Option<String>,
+    pub attempts: i32,
+    pub requests: i32,
+    pub added: i64,
+    pub updated: i64,
+    pub removed: i64,
+    /// The first hundred files that it wrote to.
+    pub files: Vec<String>,
+    pub created_at: Time,
+    /// It does not start, or start again, before this.
+    pub run_at: Time,
+    pub started_at: Option<Time>,
+    pub finished_at: Option<Time>,
+}
+
+#[derive(Debug, Default)]
+pub struct RunFilter {
+    pub instance: Option<Instance>,
+    pub skill: Option<String>,
+    pub state: Option<State>,
+    pub limit: i64,
+}
+
+/// The runs in one unfinished state.
+#[derive(Debug, sqlx::FromRow)]
+pub struct Backlog {
+    pub state: State,
+    pub runs: i64,
+    pub oldest_seconds: f64,
+}
+
+macro_rules! select_runs {
+    ($rest:literal) => {
+        concat!(
+            "SELECT r.id, state, connector, instance, skill, version, actor, inputs, result, error, waiting_for, attempts,
+                requests, added, updated, removed, coalesce(files, '{}') AS files, created_at, run_at, started_at, finished_at
+            FROM runs r JOIN lanes l ON l.id = r.lane ",
+            $rest
+        )
+    };
+}
+
+impl Store {
+    pub async fn run(&self, id: RunId) -> Result<Run> {
+        let run = sqlx::query_as(select_runs!("WHERE r.id = $1"))
+            .bind(id)
+            .fetch_optional(self.pool())
+            .await?;
+        run.ok_or_else(|| {
+            Error::NotFound(format!("there is no run {id}; `errand runs` lists them"))
+        })
+    }
+
+    /// Newest first.
+    pub async fn runs(&self, filter: &RunFilter) -> Result<Vec<Run>> {
+        let instance = filter.instance.as_ref();
+        Ok(sqlx::query_as(select_runs!(
+            "WHERE ($1::text IS NULL OR (connector, instance) = ($1, $2)) AND ($3::text IS NULL OR skill = $3)
+                AND ($4::text IS NULL OR state = $4)
+            ORDER BY r.id DESC LIMIT $5"
+        ))
+        .bind(instance.map(|instance| &instance.connector)).bind(instance.map(|instance| &instance.name))
+        .bind(&filter.skill).bind(filter.state).bind(filter.limit).fetch_all(self.pool()).await?)
+    }
+
+    /// How many records a run has found and not yet committed.
+    pub async fn staged_count(&self, id: RunId) -> Result<i64> {
+        Ok(sqlx::query_scalar(
+            "SELECT coalesce(sum(cardinality(files)), 0) FROM staged_batches WHERE run = $1",
+        )
+        .bind(id)
+        .fetch_one(self.pool())
+        .await?)
+    }
+
+    pub async fn backlog(&self) -> Result<Vec<Backlog>> {
+        Ok(sqlx::query_as(
+            "SELECT state, count(*) AS runs, greatest(extract(epoch FROM now() - min(run_at)), 0)::float8 AS oldest_seconds
+            FROM runs WHERE state = 'queued' OR state = 'running' OR state IN ('awaiting_approval', 'uncertain') GROUP BY state",
+        )
+        .fetch_all(self.pool()).await?)
+    }
+}
+
+impl State {
+    /// In the order of the variants.
+    const ALL: [(Self, &str); 7] = [
+        (Self::Queued, "queued"),
+        (Self::AwaitingApproval, "awaiting_approval"),
+        (Self::Running, "running"),
+        (Self::Succeeded, "succeeded"),
+        (Self::Failed, "failed"),
+        (Self::Cancelled, "cancelled"),
+        (Self::Uncertain, "uncertain"),
+    ];
+
+    pub fn name(self) -> &'static str {
+        Self::ALL[self as usize].1
+    }
+
+    /// Whether it will move on without a person.
+    pub fn is_under_way(self) -> bool {
+        matches!(self, Self::Queued | Self::Running)
+    }
+}
+
+impl FromStr for State {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let state = Self::ALL.iter().find(|(_, known)| *known == name).map(|(state, _)| *state);
+        state.ok_or_else(|| errand_connector::nearest(name, Self::ALL.map(|(_, name)| name)))
+    }
+}
+
+impl Type<Postgres> for State {
+    fn type_info() -> PgTypeInfo {
+        <str as Type<Postgres>>::type_info()
+    }
+}
+
+impl Encode<'_, Postgres> for State {
+    fn encode_by_ref(
+        &self,
+        buffer: &mut PgArgumentBuffer,
+    ) -> Result<sqlx::encode::IsNull, BoxDynError> {
+        Encode::<Postgres>::encode(self.name(), buffer)
+    }
+}
+
+impl Decode<'_, Postgres> for State {
+    fn decode(value: PgValueRef<'_>) -> Result<Self, BoxDynError> {
+        Ok(value.as_str()?.parse()?)
+    }
+}

@@ -1,0 +1,67 @@
+//! When each schedule is next due, shared by all schedulers.
+
+use std::time::Duration;
+
+use crate::claims::seconds;
+use crate::{Address, Enqueued, Health, Lane, NewRun, Result, Store, Time, enqueue};
+
+#[derive(Debug, sqlx::FromRow)]
+pub struct DueSchedule {
+    #[sqlx(flatten)]
+    pub address: Address,
+    lane: Lane,
+    /// Ticks after this are still owed.
+    pub fired_through: Time,
+    /// The database's time, so that schedulers' clocks need not agree.
+    pub now: Time,
+    #[sqlx(flatten)]
+    pub health: Health,
+}
+
+impl Store {
+    pub async fn due_schedules(&self) -> Result<Vec<DueSchedule>> {
+        // A new version or credential may be the cure, so it ends an unhealthy skill's rest.
+        Ok(sqlx::query_as(
+            "SELECT connector, instance, skill, lane, fired_through, now(),
+                succeeded_at AS last_success, coalesce(failures, 0) AS failures, error,
+                CASE WHEN failed_at > greatest(
+                    (SELECT published_at FROM skills s WHERE (s.connector, s.id) = (l.connector, l.skill)),
+                    (SELECT max(updated_at) FROM credentials c WHERE (c.owner, c.instance) = (l.connector, l.instance))
+                ) THEN failed_at END AS last_failure
+            FROM schedules JOIN lanes l ON l.id = lane LEFT JOIN lane_health USING (lane)
+            WHERE next_at <= now() ORDER BY next_at",
+        )
+        .fetch_all(self.pool()).await?)
+    }
+
+    pub async fn until_next_schedule(&self) -> Result<Option<Duration>> {
+        let wait: Option<f64> = sqlx::query_scalar(
+            "SELECT extract(epoch FROM min(next_at) - now())::float8 FROM schedules",
+        )
+        .fetch_one(self.pool())
+        .await?;
+        Ok(wait.map(seconds))
+    }
+
+    /// Moves the schedule on and enqueues its runs, unless another scheduler was first or the
+    /// skill has gone since.
+    pub async fn fire(
+        &self,
+        due: &DueSchedule,
+        next_at: Option<Time>,
+        runs: &[NewRun],
+    ) -> Result<Vec<Enqueued>> {
+        let mut transaction = self.pool().begin().await?;
+        let moved = sqlx::query(
+            "UPDATE schedules SET fired_through = $3, next_at = coalesce($4, now() + interval '1 year') WHERE (lane, fired_through) = ($1, $2)",
+        )
+        .bind(due.lane).bind(due.fired_through).bind(due.now).bind(next_at).execute(&mut *transaction).await?;
+        let enqueued = if moved.rows_affected() == 1 && !runs.is_empty() {
+            enqueue::insert(&mut transaction, runs).await?
+        } else {
+            Vec::new()
+        };
+        transaction.commit().await?;
+        Ok(enqueued)
+    }
+}

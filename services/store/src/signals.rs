@@ -1,0 +1,70 @@
+//! Wake-up calls between processes. They only save waiting: everything that listens also polls.
+
+use std::sync::Once;
+use std::time::Duration;
+
+use sqlx::postgres::PgListener;
+use tokio::sync::watch;
+
+use crate::Store;
+
+#[derive(Debug, Clone, Copy)]
+pub enum Signal {
+    Queued,
+    /// An attempt ended, or committed a checkpoint.
+    Finished,
+    Cancel,
+    /// A skill, an instance or a credential changed.
+    Published,
+}
+
+/// The payloads that SQL sends, in the order of the variants.
+const NAMES: [&str; 4] = ["queued", "finished", "cancel", "published"];
+
+pub(crate) struct Signals {
+    senders: [watch::Sender<()>; NAMES.len()],
+    listening: Once,
+}
+
+impl Default for Signals {
+    fn default() -> Self {
+        Self { senders: Default::default(), listening: Once::new() }
+    }
+}
+
+impl Store {
+    /// Subscribe before querying, so that nothing falls between the two.
+    pub fn subscribe(&self, signal: Signal) -> watch::Receiver<()> {
+        self.0.signals.listening.call_once(|| drop(tokio::spawn(self.clone().relay())));
+        self.0.signals.senders[signal as usize].subscribe()
+    }
+
+    async fn relay(self) {
+        while !self.0.control.is_closed() {
+            if let Err(error) = self.relay_until_disconnected().await {
+                tracing::debug!(%error, "lost the database's notifications");
+                tokio::time::sleep(Duration::from_millis(250)).await;
+            }
+        }
+    }
+
+    async fn relay_until_disconnected(&self) -> sqlx::Result<()> {
+        let mut listener = PgListener::connect_with(&self.0.control).await?;
+        listener.eager_reconnect(false);
+        listener.listen("errand").await?;
+        // Anything may have happened while nobody was listening.
+        NAMES.into_iter().for_each(|name| self.announce(name));
+        while let Some(notification) = listener.try_recv().await? {
+            self.announce(notification.payload());
+        }
+        Ok(())
+    }
+
+    pub(crate) fn announce(&self, name: &str) {
+        let Some(index) = NAMES.iter().position(|known| *known == name) else { return };
+        if index == Signal::Published as usize {
+            self.0.cache.forget_targets();
+        }
+        self.0.signals.senders[index].send_replace(());
+    }
+}

@@ -1,0 +1,143 @@
+//! Holds what a run has found until it commits.
+
+use errand_connector::{Change, Changes};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::{Claim, Error, Result, Store, Time};
+
+/// One reading of a source, from its saved cursor on. It can span attempts.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Pass {
+    pub(crate) id: Uuid,
+    pub(crate) began: Time,
+    /// How many batches are staged and not yet committed.
+    pub batches: i32,
+}
+
+impl Pass {
+    pub fn new(began: Time) -> Self {
+        Self { id: Uuid::new_v4(), began, batches: 0 }
+    }
+
+    /// An empty pass that counts from the same moment.
+    pub fn successor(self) -> Self {
+        Self::new(self.began)
+    }
+}
+
+/// A batch in the shape of `staged_batches`.
+#[derive(Default)]
+struct Columns<'c> {
+    paths: Vec<&'c str>,
+    keys: Vec<Option<&'c str>>,
+    versions: Vec<Option<&'c str>>,
+    files: Vec<Option<i32>>,
+    bodies: Vec<Option<&'c str>>,
+}
+
+impl<'c> Columns<'c> {
+    /// The place of `path` in `paths`, counted from one as SQL does.
+    fn file(&mut self, path: &'c str) -> i32 {
+        let index = self.paths.iter().rposition(|known| *known == path).unwrap_or_else(|| {
+            self.paths.push(path);
+            self.paths.len() - 1
+        });
+        index as i32 + 1
+    }
+
+    fn push(&mut self, change: &'c Change) {
+        let (file, body) = match change {
+            Change::Put { path, body, .. } => (Some(self.file(path)), Some(body.as_str())),
+            Change::Remove { .. } => (None, None),
+        };
+        self.keys.push(change.key());
+        self.versions.push(change.version());
+        self.files.push(file);
+        self.bodies.push(body);
+    }
+}
+
+impl Store {
+    /// Stages the next batch of `pass`. Repeating the call stages it once.
+    pub async fn stage(&self, claim: Claim, pass: Pass, changes: &Changes) -> Result<()> {
+        let mut columns = Columns::default();
+        let cleared: Vec<i32> = changes.cleared.iter().map(|path| columns.file(path)).collect();
+        changes.records.iter().for_each(|change| columns.push(change));
+        let document_file = changes.document.as_ref().map(|document| columns.file(&document.path));
+        let held: Option<bool> = sqlx::query_scalar(
+            "WITH held AS (SELECT id FROM runs WHERE id = $1 AND claim = $2), staged AS (
+                INSERT INTO staged_batches SELECT id, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14 FROM held
+                ON CONFLICT DO NOTHING
+            )
+            SELECT true FROM held",
+        )
+        .bind(claim.run).bind(claim.token).bind(pass.id).bind(pass.batches).bind(&changes.dataset).bind(&changes.partition)
+        .bind(columns.paths).bind(cleared).bind(columns.keys).bind(columns.versions).bind(columns.files).bind(columns.bodies)
+        .bind(document_file).bind(changes.document.as_ref().map(|document| &document.content))
+        .fetch_optional(self.pool()).await?;
+        held.map(drop).ok_or(Error::Fenced)
+    }
+
+    /// Drops whatever was staged after `pass` was saved, and says whether the rest is all there.
+    pub async fn resume_pass(&self, claim: Claim, pass: Pass) -> Result<bool> {
+        Ok(sqlx::query_scalar(
+            "WITH later AS (DELETE FROM staged_batches WHERE (run, pass) = ($1, $2) AND number >= $3)
+            SELECT count(*) = $3 FROM staged_batches WHERE (run, pass) = ($1, $2) AND number < $3",
+        )
+        .bind(claim.run).bind(pass.id).bind(pass.batches).fetch_one(self.pool()).await?)
+    }
+
+    /// Keeps a step's records, once each, for the steps that make requests from them.
+    pub async fn stage_items(
+        &self,
+        claim: Claim,
+        pass: Pass,
+        step: usize,
+        items: &[String],
+    ) -> Result<()> {
+        sqlx::query(
+            "INSERT INTO staged_items (run, pass, step, digest, body)
+            SELECT $1, $2, $3, sha256(convert_to(body, 'UTF8')), body FROM unnest($4) body ON CONFLICT DO NOTHING",
+        )
+        .bind(claim.run).bind(pass.id).bind(step as i32).bind(items).execute(self.pool()).await?;
+        Ok(())
+    }
+
+    /// The next distinct items of `steps`, each with its number, in the order in which they came.
+    pub async fn staged_items(
+        &self,
+        claim: Claim,
+        pass: Pass,
+        steps: &[usize],
+        after: i64,
+        most: usize,
+    ) -> Result<Vec<(i64, String)>> {
+        let steps: Vec<i32> = steps.iter().map(|&step| step as i32).collect();
+        Ok(sqlx::query_as(
+            "SELECT item.* FROM (SELECT DISTINCT unnest($3) AS step) wanted, LATERAL (
+                SELECT number, body FROM staged_items i
+                WHERE (i.pass, i.step) = ($2, wanted.step) AND number > $4 AND (
+                    SELECT true FROM unnest($3) earlier, LATERAL (
+                        SELECT FROM staged_items WHERE (run, pass, step, digest) = ($1, $2, earlier, i.digest) LIMIT 1
+                    ) seen WHERE earlier < i.step LIMIT 1
+                ) IS NULL
+                ORDER BY number LIMIT $5
+            ) item ORDER BY number LIMIT $5",
+        )
+        .bind(claim.run).bind(pass.id).bind(steps).bind(after).bind(most as i64).fetch_all(self.pool()).await?)
+    }
+
+    /// Drops what was staged by runs that will never commit it.
+    pub async fn sweep_staging(&self) -> Result<()> {
+        sqlx::query(
+            "WITH over AS (
+                SELECT run FROM (SELECT run FROM staged_batches UNION SELECT run FROM staged_items) staged
+                WHERE (SELECT true FROM runs WHERE id = run AND (state = 'running' OR progress IS NOT NULL)) IS NULL
+            ), batches AS (DELETE FROM staged_batches WHERE run = ANY (ARRAY(TABLE over)))
+            DELETE FROM staged_items WHERE run = ANY (ARRAY(TABLE over))",
+        )
+        .execute(self.pool()).await?;
+        Ok(())
+    }
+}

@@ -1,0 +1,69 @@
+//! Which workers are alive, and what they can do.
+
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use crate::{Result, RunId, Store};
+
+impl Store {
+    /// Everything that some skill needs of a worker.
+    pub async fn needs(&self) -> Result<Vec<String>> {
+        Ok(sqlx::query_scalar("SELECT DISTINCT unnest(needs) FROM skills")
+            .fetch_all(self.pool())
+            .await?)
+    }
+
+    pub async fn announce_worker(
+        &self,
+        id: Uuid,
+        name: &str,
+        has: &[String],
+        lease: Duration,
+    ) -> Result<()> {
+        sqlx::query(
+            "WITH forgotten AS (DELETE FROM workers WHERE alive_until < now() - interval '1 hour' AND id <> $1)
+            INSERT INTO workers VALUES ($1, $2, $3, now() + $4 * interval '1 s')
+            ON CONFLICT (id) DO UPDATE SET has = $3, alive_until = excluded.alive_until",
+        )
+        .bind(id).bind(name).bind(has).bind(lease.as_secs_f64()).execute(self.pool()).await?;
+        Ok(())
+    }
+
+    pub async fn retire_worker(&self, id: Uuid) -> Result<()> {
+        sqlx::query("DELETE FROM workers WHERE id = $1").bind(id).execute(self.pool()).await?;
+        Ok(())
+    }
+
+    pub async fn live_workers(&self) -> Result<i64> {
+        Ok(sqlx::query_scalar("SELECT count(*) FROM workers WHERE alive_until > now()")
+            .fetch_one(self.pool())
+            .await?)
+    }
+
+    /// What a worker must have to do this run, if no live worker has it all.
+    pub async fn unserved_needs(&self, run: RunId) -> Result<Option<Vec<String>>> {
+        Ok(sqlx::query_scalar(
+            "SELECT wanted FROM runs r JOIN lanes l ON l.id = r.lane
+            JOIN skills s ON (s.connector, s.id) = (l.connector, l.skill), array_remove(s.needs || r.needs, NULL) wanted
+            WHERE r.id = $1 AND NOT EXISTS (SELECT FROM workers WHERE alive_until > now() AND has @> wanted)",
+        )
+        .bind(run).fetch_optional(self.pool()).await?)
+    }
+
+    /// The unfinished runs that a caller who waits for `run` depends on or has caused: the run,
+    /// those that have started with its cursor, and those that follow it.
+    pub async fn runs_around(&self, run: RunId) -> Result<Vec<RunId>> {
+        Ok(sqlx::query_scalar(
+            "WITH RECURSIVE family AS (
+                SELECT id, state, lock_key FROM runs WHERE id = $1
+                UNION ALL SELECT r.id, r.state, r.lock_key FROM family JOIN runs r ON r.parent = family.id
+            ), unfinished AS (SELECT * FROM family WHERE state IN ('queued', 'running'))
+            SELECT id FROM unfinished
+            UNION
+            SELECT id FROM runs WHERE (state = 'running' OR state = 'queued' AND (holds_lock OR crashes > 0))
+                AND lock_key = ANY (ARRAY(SELECT lock_key FROM unfinished))",
+        )
+        .bind(run).fetch_all(self.pool()).await?)
+    }
+}
