@@ -1,0 +1,32 @@
+//! The one way out: every request that Errand makes goes through [`Client`].
+
+mod client;
+mod guard;
+pub mod oauth;
+mod redact;
+mod request;
+mod response;
+mod throttle;
+
+pub use client::{Client, install_tls};
+pub use guard::Guard;
+pub use redact::Redactor;
+pub use request::Request;
+pub use response::Response;
+pub use throttle::requested_rest;
+
+/// No message holds a URL's path or query, where a credential could be.
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Error {
+    /// Refused here, and no other attempt would fare better.
+    #[error("{0}")]
+    Refused(String),
+    /// The request provably never left.
+    #[error("{0}")]
+    NotSent(String),
+    /// The request may have arrived, but its reply did not, or not whole.
+    #[error("{0}")]
+    Lost(String),
+    #[error("the reply is larger than the limit of {} MiB; ask for smaller pages", .0 >> 20)]
+    TooLarge(usize),
+}

@@ -1,0 +1,217 @@
+//! Gets one page: follows redirects, waits out throttling and renews an expired token.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use errand_connector::Object;
+use errand_connector::expr::{Scope, Variable};
+use errand_connector::skill::{Reaction, Step};
+use errand_egress::{Request, Response, requested_rest};
+use serde_json::Value;
+use url::Url;
+
+use super::Break;
+use super::paging::Position;
+use super::request::{self, Rendered};
+use super::verdict::Evidence;
+use crate::reply::{MAX_VALUE_BYTES, Reply};
+use crate::scopes::Credentials;
+use crate::{Context, Job, Stop};
+
+const MAX_REDIRECTS: usize = 10;
+/// Throttled replies in a row that are waited out before they count as a failed attempt.
+const MAX_THROTTLES: u32 = 10;
+const SHORTEST_REST: Duration = Duration::from_secs(1);
+const LONGEST_REST: Duration = Duration::from_secs(24 * 3600);
+
+pub(super) struct Exchange<'a> {
+    pub job: &'a Job<'a>,
+    pub context: &'a dyn Context,
+    pub step: &'a Step,
+    pub item: &'a Value,
+    pub position: &'a Position,
+    pub scope: Scope,
+    pub credentials: &'a Credentials,
+    pub throttles: &'a AtomicU32,
+    /// Whether the request has an effect that must not be repeated.
+    pub once: bool,
+}
+
+/// A reply that was accepted.
+pub(super) struct Answer {
+    pub url: Url,
+    /// For a download, its body is still to be read.
+    pub response: Response,
+    pub reply: Reply,
+    /// With `status` and `headers`.
+    pub scope: Scope,
+    pub page_param: Value,
+}
+
+impl Exchange<'_> {
+    pub async fn answer(self) -> Result<Answer, Break> {
+        let (mut throttles, mut rejected_token) = (self.throttles.load(Ordering::Relaxed), None);
+        loop {
+            let mut visible = self.scope.clone().with_credentials(self.credentials);
+            let mut token = None;
+            if self.job.definition.skill.credentials.oauth {
+                token = Some(self.context.access_token(rejected_token.as_deref()).await?);
+                visible.set(Variable::Auth, serde_json::json!({ "token": token }));
+            }
+            let rendered = request::render(
+                self.step,
+                &self.job.definition.manifest.http,
+                self.item,
+                &visible,
+                self.position,
+            )?;
+            let mut has_happened = false;
+            let fetched = self.fetch(rendered, &mut has_happened).await;
+            let (answer, reaction, cause) = fetched.map_err(|stop| final_if(has_happened, stop))?;
+            let rest = requested_rest(&answer.response, jiff::Timestamp::now());
+            match reaction {
+                Reaction::Accept => {
+                    // A quota that this request used up is waited out before the next is refused.
+                    if let Some(rest) =
+                        rest.filter(|_| answer.response.header("retry-after").is_none())
+                    {
+                        self.context.pause(rest.min(LONGEST_REST)).await?;
+                    }
+                    return Ok(answer);
+                }
+                _ if self.once && (has_happened || answer.response.status.is_server_error()) => {
+                    return Err(Stop::Fail(cause).into());
+                }
+                Reaction::Throttle if throttles < MAX_THROTTLES => {
+                    self.context
+                        .pause(
+                            rest.unwrap_or(SHORTEST_REST * (1 << throttles))
+                                .clamp(SHORTEST_REST, LONGEST_REST),
+                        )
+                        .await?;
+                    throttles += 1;
+                    self.throttles.fetch_max(throttles, Ordering::Relaxed);
+                }
+                Reaction::Reauth if token.is_some() && rejected_token.is_none() => {
+                    rejected_token = token
+                }
+                Reaction::Reauth => {
+                    let command = if token.is_some() { "login" } else { "set" };
+                    let advice = format!(
+                        "the credentials were refused; renew them with `errand auth {command} {}`",
+                        self.job.instance
+                    );
+                    return Err(Stop::Expired(format!("{advice}. {cause}")).into());
+                }
+                Reaction::Throttle | Reaction::Retry => return Err(Stop::Retry(cause).into()),
+                Reaction::Fail => return Err(Stop::Fail(cause).into()),
+                Reaction::Restart | Reaction::Resync => {
+                    return Err(Break::Again { with_cursor: reaction == Reaction::Restart, cause });
+                }
+            }
+        }
+    }
+
+    /// The reply, what to do about it, and how to describe it as an error.
+    async fn fetch(
+        &self,
+        rendered: Rendered,
+        has_happened: &mut bool,
+    ) -> Result<(Answer, Reaction, String), Stop> {
+        let (request, mut response) = self.follow(rendered.request, has_happened).await?;
+        let status = response.status;
+        let is_download = self.step.response.download.is_some() && status.is_success();
+        if self.once && status.is_success() {
+            *has_happened = true;
+            self.context.settle_effect(true).await?;
+        }
+        let body = if is_download { Vec::new() } else { response.read(MAX_VALUE_BYTES).await? };
+        let content_type = response.header("content-type").unwrap_or_default();
+        let format = self.step.response.format.filter(|_| status.is_success());
+        let (reply, unreadable) = match Reply::parse(&body, &content_type, format) {
+            Ok(reply) => (reply, None),
+            Err(problem) => (Reply::json(Value::Null), Some(problem)),
+        };
+        let headers: Object = response
+            .headers
+            .keys()
+            .map(|name| (name.to_string(), response.header(name.as_str()).into()))
+            .collect();
+        let scope = self
+            .scope
+            .clone()
+            .with(Variable::Status, status.as_u16())
+            .with(Variable::Headers, headers);
+        let answer = Answer {
+            url: request.url.clone(),
+            response,
+            reply,
+            scope,
+            page_param: rendered.page_param,
+        };
+
+        let evidence = Evidence {
+            step: self.step,
+            answer: &answer,
+            unreadable,
+            is_graphql: rendered.is_graphql,
+        };
+        let (reaction, why) = evidence.judge(&self.job.definition.manifest.http.errors)?;
+        // After a server error, nobody knows whether a write happened.
+        if self.once && !*has_happened && !status.is_server_error() {
+            self.context.settle_effect(false).await?;
+        }
+        let cause = match reaction {
+            Reaction::Accept => String::new(),
+            _ => {
+                let (method, place) =
+                    (&request.method, format!("{}{}", request.authority(), request.url.path()));
+                let kind = content_type
+                    .split(';')
+                    .next()
+                    .filter(|kind| !kind.is_empty())
+                    .unwrap_or("no content type");
+                format!(
+                    "{method} {place} answered HTTP {status} ({kind}){why}\n{}",
+                    self.context.secrets().excerpt(&body)
+                )
+            }
+        };
+        Ok((answer, reaction, cause))
+    }
+
+    /// Each hop passes the address guard and the budgets again.
+    async fn follow(
+        &self,
+        mut request: Request,
+        has_happened: &mut bool,
+    ) -> Result<(Request, Response), Stop> {
+        for _ in 0..=MAX_REDIRECTS {
+            let once = self.once && !*has_happened;
+            let response = self.context.send(&request, once).await?;
+            if once && response.status.is_redirection() {
+                // 307 and 308 ask for the same request elsewhere; the others follow its success.
+                *has_happened = response.status.as_u16() < 307;
+                self.context.settle_effect(*has_happened).await?;
+            }
+            match request.redirected(&response)? {
+                Some(next) => request = next,
+                None => return Ok((request, response)),
+            }
+        }
+        Err(Stop::Fail(format!(
+            "{} redirected more than {MAX_REDIRECTS} times",
+            request.authority()
+        )))
+    }
+}
+
+/// Once a write has happened, nothing that goes wrong with its reply may send it again.
+pub(super) fn final_if(has_happened: bool, stop: Stop) -> Stop {
+    match stop {
+        Stop::Retry(cause) | Stop::Wait { reason: cause, .. } if has_happened => {
+            Stop::Fail(format!("the write was made, but its reply could not be read: {cause}"))
+        }
+        stop => stop,
+    }
+}

@@ -1,0 +1,315 @@
+//! The api runner: goes through a skill's steps, their items and their pages.
+
+mod exchange;
+mod paging;
+mod request;
+mod verdict;
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use async_trait::async_trait;
+use errand_connector::Invalid;
+use errand_connector::expr::{Scope, Variable};
+use errand_connector::skill::{Op, Step};
+use futures::future::join_all;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use self::exchange::{Answer, Exchange};
+use self::paging::Position;
+use crate::collector::{self, Collector};
+use crate::scopes::Credentials;
+use crate::{Context, Done, Halt, Job, Runner, Stop};
+
+/// How many of a `from` step's requests are under way at once.
+const FAN_OUT: usize = 8;
+const MAX_RESTARTS: u32 = 3;
+const MAX_DOWNLOAD_BYTES: usize = 1 << 30;
+
+pub(crate) struct Api<'a>(pub &'a [Step]);
+
+/// Why a pass stops short.
+enum Break {
+    Stop(Stop),
+    /// Begin again, from the saved cursor or with none.
+    Again {
+        with_cursor: bool,
+        cause: String,
+    },
+}
+
+/// How far a run has come. It is saved between attempts, always at the edge of a page.
+#[derive(Default, Serialize, Deserialize)]
+struct Progress {
+    step: usize,
+    /// The number of the last item that is done, in a `from` step.
+    item: i64,
+    position: Position,
+    pages: u64,
+    /// Throttled replies in a row.
+    throttles: u32,
+    restarts: u32,
+    has_resynced: bool,
+    has_written: bool,
+}
+
+struct Pass<'a> {
+    job: &'a Job<'a>,
+    context: &'a dyn Context,
+    steps: &'a [Step],
+    scope: Scope,
+    credentials: Credentials,
+    collector: Collector<'a>,
+    progress: Progress,
+    throttles: AtomicU32,
+}
+
+#[async_trait]
+impl Runner for Api<'_> {
+    async fn run(&self, job: &Job<'_>, context: &dyn Context) -> Result<Done, Halt> {
+        let scope = job.scope(context).await?;
+        let credentials = job.credentials(&scope, context).await?;
+        let saved =
+            job.progress.as_ref().map(<(Progress, collector::State)>::deserialize).transpose();
+        let (progress, collector) = match saved.map_err(|_| {
+            Stop::Retry("another version of Errand began this run, so it starts over".into())
+        })? {
+            Some((progress, state)) => (progress, Collector::resume(job, context, state)),
+            None => (Progress::default(), Collector::begin(job, context, &scope).await?),
+        };
+        let (pages_before, throttles) = (progress.pages, progress.throttles.into());
+        let mut pass = Pass {
+            job,
+            context,
+            steps: self.0,
+            scope,
+            credentials,
+            collector,
+            progress,
+            throttles,
+        };
+        let stop = match pass.run().await {
+            Ok(()) => return Ok(pass.collector.finish().await?),
+            Err(stop) => stop,
+        };
+        let progress = Progress { throttles: pass.throttles.into_inner(), ..pass.progress };
+        let advanced = progress.pages > pages_before && progress.restarts == 0;
+        let is_begun = progress.pages > 0
+            || progress.throttles > 0
+            || progress.restarts > 0
+            || progress.has_resynced;
+        if !is_begun || !matches!(stop, Stop::Retry(_) | Stop::Wait { .. }) {
+            return Err(stop.into());
+        }
+        Err(Halt {
+            stop,
+            progress: serde_json::to_value((progress, pass.collector.suspend().await?)).ok(),
+            advanced,
+        })
+    }
+}
+
+impl<'a> Pass<'a> {
+    async fn run(&mut self) -> Result<(), Stop> {
+        while let Some(step) = self.steps.get(self.progress.step) {
+            match self.step(step).await {
+                Ok(()) => (self.progress.step, self.progress.item) = (self.progress.step + 1, 0),
+                Err(Break::Stop(stop)) => return Err(stop),
+                Err(Break::Again { with_cursor, cause }) => {
+                    self.begin_again(with_cursor, cause).await?
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn begin_again(&mut self, with_cursor: bool, cause: String) -> Result<(), Stop> {
+        let Progress { restarts, has_resynced, has_written, pages, .. } = self.progress;
+        let refusal = match with_cursor {
+            _ if has_written => {
+                Some("the run cannot begin again, having already written".to_owned())
+            }
+            true if restarts >= MAX_RESTARTS => {
+                Some(format!("the sync was restarted {MAX_RESTARTS} times"))
+            }
+            false if has_resynced => Some("even a full resync was refused".to_owned()),
+            _ => None,
+        };
+        if let Some(refusal) = refusal {
+            return Err(Stop::Fail(format!("{refusal}: {cause}")));
+        }
+        self.context.discard().await?;
+        self.collector = Collector::begin(self.job, self.context, &self.scope).await?;
+        let has_resynced = has_resynced || !with_cursor;
+        if has_resynced {
+            self.collector.forget_cursor();
+        }
+        self.progress = Progress {
+            restarts: restarts + u32::from(with_cursor),
+            has_resynced,
+            pages,
+            ..Progress::default()
+        };
+        Ok(())
+    }
+
+    async fn step(&mut self, step: &'a Step) -> Result<(), Break> {
+        self.collector.extend(&mut self.scope)?;
+        if !step
+            .condition
+            .as_ref()
+            .map_or(Ok(true), |condition| condition.holds(&Value::Null, &self.scope))?
+        {
+            return Ok(());
+        }
+        self.collector.begin_step(step.id.is_some() && self.job.definition.skill.reads_steps);
+        if step.from.is_empty() {
+            self.pages(step, &Value::Null, None).await?;
+        } else {
+            self.fan_out(step).await?;
+        }
+        self.collector.end_step(step.id.as_deref());
+        Ok(())
+    }
+
+    /// Fetches several items' first pages at once, and takes them in one by one, in order.
+    async fn fan_out(&mut self, step: &'a Step) -> Result<(), Break> {
+        let width =
+            if self.is_write(step) || step.response.download.is_some() { 1 } else { FAN_OUT };
+        let first_page = Position::default();
+        loop {
+            let items = self.context.items(&step.from, self.progress.item, width).await?;
+            let items: Vec<(i64, Value)> = items
+                .iter()
+                .map(|(number, json)| (*number, serde_json::from_str(json).unwrap_or_default()))
+                .collect();
+            if items.is_empty() {
+                break;
+            }
+            let position = |index| if index == 0 { &self.progress.position } else { &first_page };
+            let requests: Vec<_> = items
+                .iter()
+                .enumerate()
+                .map(|(index, (_, item))| self.exchange(step, item, position(index)).answer())
+                .collect();
+            for ((number, item), answer) in items.iter().zip(join_all(requests).await) {
+                self.pages(step, item, Some(answer?)).await?;
+                self.progress.item = *number;
+            }
+        }
+        // A listing with nothing in it is complete too.
+        if self.progress.item == 0 {
+            self.collector.consider_snapshot(&step.response, &Value::Null, &self.scope)?;
+        }
+        Ok(())
+    }
+
+    async fn pages(
+        &mut self,
+        step: &'a Step,
+        item: &Value,
+        mut at_hand: Option<Answer>,
+    ) -> Result<(), Break> {
+        loop {
+            let mut answer = match at_hand.take() {
+                Some(answer) => answer,
+                None => self.exchange(step, item, &self.progress.position).answer().await?,
+            };
+            self.progress.has_written |= self.is_write(step) && !step.idempotent;
+            self.download(step, item, &mut answer).await?;
+            let is_part =
+                step.paging.is_some() || step.response.more.is_some() || !step.from.is_empty();
+            let page =
+                self.collector.take(&step.response, &answer.reply, &answer.scope, is_part).await?;
+            if self.steps.iter().any(|later| later.from.contains(&self.progress.step)) {
+                let items: Vec<String> =
+                    page.records.iter().map(|record| record.value.to_string()).collect();
+                self.context.keep_items(self.progress.step, &items).await?;
+            }
+            let has_more = self.progress.position.advance(step, &answer, &page)?;
+            self.progress.pages += 1;
+            self.throttles.store(0, Ordering::Relaxed);
+            if !has_more {
+                self.progress.position = Position::default();
+                return Ok(());
+            }
+            if step.response.checkpoint_pages {
+                self.collector.checkpoint().await?;
+            }
+        }
+    }
+
+    async fn download(
+        &mut self,
+        step: &Step,
+        item: &Value,
+        answer: &mut Answer,
+    ) -> Result<(), Stop> {
+        let Some(path) =
+            step.response.download.as_ref().filter(|_| answer.response.status.is_success())
+        else {
+            return Ok(());
+        };
+        let (path, mut size) = (path.path(item, &answer.scope)?, 0);
+        let was_written = self.is_write(step) && !step.idempotent;
+        self.collector.writer.clear(&path).await?;
+        while let Some(chunk) = answer
+            .response
+            .chunk()
+            .await
+            .map_err(|error| exchange::final_if(was_written, error.into()))?
+        {
+            size += chunk.len();
+            if size > MAX_DOWNLOAD_BYTES {
+                return Err(Stop::Fail("the download is larger than the limit of 1 GiB".into()));
+            }
+            self.collector.writer.write_bytes(&path, chunk.into()).await?;
+        }
+        Ok(())
+    }
+
+    fn exchange<'e>(
+        &'e self,
+        step: &'e Step,
+        item: &'e Value,
+        position: &'e Position,
+    ) -> Exchange<'e> {
+        let mut scope = self.scope.clone().with(Variable::Item, item.clone());
+        if let Some(cursor) = position.cursor() {
+            scope.set(Variable::Cursor, cursor.clone());
+        }
+        let (job, context, credentials, throttles) =
+            (self.job, self.context, &self.credentials, &self.throttles);
+        Exchange {
+            job,
+            context,
+            step,
+            item,
+            position,
+            scope,
+            credentials,
+            throttles,
+            once: self.is_write(step) && !step.idempotent,
+        }
+    }
+
+    /// In a skill that acts, the requests that are not GET or HEAD; if it has none, the last.
+    fn is_write(&self, step: &Step) -> bool {
+        let is_unsafe = |step: &Step| !matches!(step.method, "GET" | "HEAD");
+        let is_last = self.steps.last().is_some_and(|last| std::ptr::eq(last, step));
+        self.job.definition.skill.op != Op::Read
+            && (is_unsafe(step) || (is_last && !self.steps.iter().any(is_unsafe)))
+    }
+}
+
+impl From<Stop> for Break {
+    fn from(stop: Stop) -> Self {
+        Self::Stop(stop)
+    }
+}
+
+impl From<Invalid> for Break {
+    fn from(invalid: Invalid) -> Self {
+        Self::Stop(invalid.into())
+    }
+}

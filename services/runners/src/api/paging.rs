@@ -1,0 +1,192 @@
+//! Which page comes next, and when there is none.
+
+use std::collections::HashSet;
+
+use errand_connector::expr::{Variable, is_truthy};
+use errand_connector::skill::{InputType, Paging, Step};
+use errand_connector::{Object, Page, text};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use url::Url;
+
+use super::exchange::Answer;
+use crate::Stop;
+
+/// Enough to catch any loop that a provider really makes, in bounded memory.
+const REMEMBERED_PAGES: usize = 10_000;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Position {
+    pub next: Next,
+    /// Digests of the places already asked for.
+    visited: HashSet<String>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) enum Next {
+    #[default]
+    First,
+    Url(String),
+    /// A token, a page number or an offset.
+    Param(Value),
+    Cursor(Value),
+}
+
+impl Position {
+    pub fn cursor(&self) -> Option<&Value> {
+        if let Next::Cursor(cursor) = &self.next { Some(cursor) } else { None }
+    }
+
+    /// Puts the paging parameter where the skill has one already, else in a body if there is one,
+    /// else in the query; and gives its value. A value that the skill wrote is the first page's.
+    pub fn place(
+        &self,
+        paging: &Paging,
+        url: &mut Url,
+        query: &mut Object,
+        body: Option<&mut Value>,
+    ) -> Option<Value> {
+        let (param, first) = match paging {
+            Paging::Token { param, .. } => (param, None),
+            Paging::Page { param } => (param, Some(1)),
+            Paging::Offset { param } => (param, Some(0)),
+            Paging::Link | Paging::NextUrl(_) => return None,
+        };
+        let (written, others): (Vec<_>, Vec<_>) =
+            url.query_pairs().into_owned().partition(|(name, _)| name == param);
+        if let Some((_, value)) = written.into_iter().next() {
+            url.query_pairs_mut().clear().extend_pairs(others);
+            query.insert(param.clone(), value.into());
+        }
+        let (holder, name) =
+            match body.and_then(Value::as_object_mut).filter(|_| !query.contains_key(param)) {
+                Some(body) => descend(body, param)?,
+                None => (query, param.as_str()),
+            };
+        let value = match &self.next {
+            Next::Param(value) => value.clone(),
+            _ => holder.get(name).cloned().or(first.map(Value::from))?,
+        };
+        holder.insert(name.to_owned(), value.clone());
+        Some(value)
+    }
+
+    /// Moves past `answer`, and says whether another page follows.
+    pub fn advance(&mut self, step: &Step, answer: &Answer, page: &Page) -> Result<bool, Stop> {
+        let (value, scope) = (&answer.reply.value, &answer.scope);
+        let more = step.response.more.as_ref().map(|more| more.holds(value, scope)).transpose()?;
+        if more == Some(false) || !answer.response.status.is_success() {
+            return Ok(false);
+        }
+        let is_empty = more.is_none()
+            && ((page.found == 0 && page.removed.is_empty())
+                || (step.response.each.is_empty() && !is_truthy(value)));
+        let link = |target: &str| {
+            answer
+                .url
+                .join(target)
+                .map(|url| Next::Url(url.into()))
+                .map_err(|error| Stop::Fail(format!("the next page's URL is bad: {error}")))
+        };
+        let count = |by: usize| {
+            let sent = InputType::Integer.coerce(&answer.page_param).and_then(|sent| sent.as_u64());
+            sent.map(|sent| Next::Param(sent.saturating_add(by as u64).into())).ok_or_else(|| {
+                Stop::Fail("the paging parameter must start as a whole number".into())
+            })
+        };
+        let next = match &step.paging {
+            Some(Paging::Link) => answer
+                .response
+                .header("link")
+                .as_deref()
+                .and_then(next_link)
+                .map(link)
+                .transpose()?,
+            Some(Paging::NextUrl(select)) => select
+                .one(value, scope)?
+                .as_str()
+                .filter(|url| !url.is_empty())
+                .map(link)
+                .transpose()?,
+            Some(Paging::Token { select, .. }) => {
+                Some(select.one(value, scope)?.into_owned()).filter(is_truthy).map(Next::Param)
+            }
+            Some(Paging::Page { .. } | Paging::Offset { .. }) if is_empty => None,
+            Some(Paging::Page { .. }) => Some(count(1)?),
+            Some(Paging::Offset { .. }) => Some(count(if step.response.each.is_empty() {
+                value.as_array().map_or(page.found, Vec::len)
+            } else {
+                page.found
+            })?),
+            None if is_empty || !step.reads_cursor || page.cursor.is_null() => None,
+            None if more.is_none()
+                && (page.cursor == *scope.get(Variable::Cursor) || page.cursor == "") =>
+            {
+                None
+            }
+            None => Some(Next::Cursor(page.cursor.clone())),
+        };
+        let Some(next) = next else {
+            return match more {
+                Some(true) => Err(Stop::Fail("`more` holds, but the reply does not say where the next page is; check `cursor` or `paginate`".into())),
+                _ => Ok(false),
+            };
+        };
+        // A counter always moves, so a server that ignores it shows in the records instead.
+        let is_counter = matches!(step.paging, Some(Paging::Page { .. } | Paging::Offset { .. }));
+        let place = if is_counter {
+            serde_json::to_string(
+                &page.records.iter().map(|record| &record.value).collect::<Vec<_>>(),
+            )
+        } else {
+            serde_json::to_string(&next)
+        };
+        if self.visited.len() >= REMEMBERED_PAGES {
+            self.visited.clear();
+        }
+        let is_comparable = !is_counter || !page.records.is_empty() && step.response.map.is_none();
+        let place = if is_comparable { place.unwrap_or_default() } else { value.to_string() };
+        if !self.visited.insert(text::digest(place)[..16].to_owned()) {
+            return Err(Stop::Fail("paging loop: the provider repeated a page or a cursor; check `paginate`, or end the sync with `more`".into()));
+        }
+        self.next = next;
+        Ok(true)
+    }
+}
+
+/// The object in which a dotted name such as `variables.after` ends, and its last part.
+fn descend<'b, 'p>(body: &'b mut Object, path: &'p str) -> Option<(&'b mut Object, &'p str)> {
+    match path.split_once('.').filter(|_| !body.contains_key(path)) {
+        Some((name, rest)) => {
+            descend(body.entry(name).or_insert(Object::new().into()).as_object_mut()?, rest)
+        }
+        None => Some((body, path)),
+    }
+}
+
+/// The target of `rel="next"` in a `Link` header (RFC 8288).
+fn next_link(header: &str) -> Option<&str> {
+    let is_next = |parameter: &str| {
+        let (name, value) = parameter.split_once('=').unwrap_or_default();
+        name.trim().eq_ignore_ascii_case("rel")
+            && value.split([' ', '"', ',']).any(|relation| relation.eq_ignore_ascii_case("next"))
+    };
+    let mut links = header.split('<').skip(1).filter_map(|link| link.split_once('>'));
+    links.find(|(_, parameters)| parameters.split(';').any(is_next)).map(|(target, _)| target)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::next_link;
+
+    #[test]
+    fn the_next_link_is_found_among_others() {
+        assert_eq!(
+            next_link(r#"</a?p=1>; rel="prev", </a?ids=1,2;x>; rel="next", </z>; rel="last""#),
+            Some("/a?ids=1,2;x")
+        );
+        assert_eq!(next_link("</b>;title=x;REL=next,</c>;rel=last"), Some("/b"));
+        assert_eq!(next_link(r#"</b>; rel="last next""#), Some("/b"));
+        assert_eq!(next_link(r#"</next>; rel="prev"; title="next""#), None);
+    }
+}

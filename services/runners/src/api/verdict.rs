@@ -1,0 +1,89 @@
+//! Tells a good reply from each kind of bad one.
+
+use errand_connector::Invalid;
+use errand_connector::expr::is_truthy;
+use errand_connector::skill::{ErrorRule, Format, Reaction, Step};
+use errand_egress::requested_rest;
+use serde_json::Value;
+
+use super::exchange::Answer;
+
+pub(super) struct Evidence<'a> {
+    pub step: &'a Step,
+    pub answer: &'a Answer,
+    /// Why the body could not be parsed.
+    pub unreadable: Option<String>,
+    pub is_graphql: bool,
+}
+
+impl Evidence<'_> {
+    /// The skill's rules come first, then the connector's, then what HTTP says. The text is to
+    /// follow the status in an error.
+    pub fn judge(&self, connector_rules: &[ErrorRule]) -> Result<(Reaction, String), Invalid> {
+        let Answer { response, reply, scope, .. } = self.answer;
+        for rule in self.step.errors.iter().chain(connector_rules) {
+            // A rule written for one shape of error must not break on a reply of another.
+            if rule.condition.holds(&reply.value, scope).unwrap_or(false) {
+                return Ok((rule.reaction, String::new()));
+            }
+        }
+        let asks_for_rest = || requested_rest(response, jiff::Timestamp::now()).is_some();
+        let reaction = match response.status.as_u16() {
+            200..=299 => return self.judge_success(),
+            304 => Reaction::Accept,
+            401 => Reaction::Reauth,
+            429 => Reaction::Throttle,
+            403 | 503 if asks_for_rest() => Reaction::Throttle,
+            408 | 425 | 500 | 502.. => Reaction::Retry,
+            _ => Reaction::Fail,
+        };
+        Ok((reaction, String::new()))
+    }
+
+    /// An error in a 200 must not pass for an empty page: it would end a sync, or empty a snapshot.
+    fn judge_success(&self) -> Result<(Reaction, String), Invalid> {
+        let (Answer { response, reply, scope, .. }, records) = (self.answer, &self.step.response);
+        let needs_data = records.format.is_none()
+            && records.download.is_none()
+            && response.status != 204
+            && (records.selects() || records.cursor.is_some());
+        let is_page = reply.format == Format::Text
+            && response.header("content-type").is_some_and(|kind| kind.contains("html"));
+        if let Some(problem) = &self.unreadable {
+            return Ok((Reaction::Retry, format!(", but {problem}")));
+        }
+        if (needs_data && (reply.format == Format::Text || reply.value.is_null()))
+            || (is_page && records.stores && records.format.is_none())
+        {
+            return Ok((
+                Reaction::Retry,
+                ", but not with JSON; if that is right, set `format`".into(),
+            ));
+        }
+        if let Err(matched) = records.reject_errors(&reply.value, scope) {
+            return Ok((Reaction::Fail, format!("; {matched}")));
+        }
+        if records.error_if.is_some() {
+            return Ok((Reaction::Accept, String::new()));
+        }
+        if self.is_graphql && is_truthy(&reply.value["errors"]) {
+            return Ok((Reaction::Fail, ", with GraphQL errors".into()));
+        }
+        if records.selects() && looks_like_an_error(&reply.value) {
+            let mut found =
+                records.each.iter().chain(records.key.iter().filter(|_| records.each.is_empty()));
+            if !found.any(|select| select.holds(&reply.value, scope).unwrap_or(false)) {
+                return Ok((Reaction::Retry, ", with an error in place of records".into()));
+            }
+        }
+        Ok((Reaction::Accept, String::new()))
+    }
+}
+
+fn looks_like_an_error(body: &Value) -> bool {
+    body["ok"] == false
+        || body["success"] == false
+        || body["status"] == "error"
+        || is_truthy(&body["error"])
+        || is_truthy(&body["errors"])
+}

@@ -1,0 +1,213 @@
+//! Applies records blocks to whatever a runner produces, and keeps what a pass has come to:
+//! its staged writes, its cursor and its result.
+
+mod results;
+mod writer;
+
+use errand_connector::expr::{Scope, Variable};
+use errand_connector::skill::{Output, Records};
+use errand_connector::{Page, sortable, text};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use self::results::Results;
+use self::writer::Writer;
+pub(crate) use self::writer::is_json_lines;
+use crate::reply::Reply;
+use crate::{Commit, Context, Done, Job, Stop};
+
+pub(crate) struct Collector<'a> {
+    job: &'a Job<'a>,
+    context: &'a dyn Context,
+    pub writer: Writer<'a>,
+    state: State,
+}
+
+/// What must survive when a run parks.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct State {
+    cursor_name: Option<String>,
+    /// What the store holds.
+    saved_cursor: Value,
+    /// What the pass began from: null for a full one.
+    first_cursor: Value,
+    next_cursor: Value,
+    /// Records with no key cannot be matched up, so reading them again must replace them.
+    replaces_keyless: bool,
+    has_checkpointed: bool,
+    snapshots: Vec<(String, String)>,
+    credentials: Vec<(String, Vec<u8>)>,
+    results: Results,
+    cleared: std::collections::BTreeSet<String>,
+}
+
+impl<'a> Collector<'a> {
+    /// A pass from the saved cursor.
+    pub async fn begin(
+        job: &'a Job<'a>,
+        context: &'a dyn Context,
+        scope: &Scope,
+    ) -> Result<Self, Stop> {
+        let mut state = State::default();
+        if let Some(cursor) = &job.definition.skill.cursor {
+            let name = cursor.resolve(scope)?;
+            let saved = context.cursor(&name).await?;
+            state.replaces_keyless = saved == Some(Value::Null);
+            state.saved_cursor = saved.unwrap_or_default();
+            (state.first_cursor, state.next_cursor) =
+                (state.saved_cursor.clone(), state.saved_cursor.clone());
+            state.cursor_name = Some(name);
+        }
+        Ok(Self::resume(job, context, state))
+    }
+
+    pub fn resume(job: &'a Job<'a>, context: &'a dyn Context, mut state: State) -> Self {
+        Self {
+            job,
+            context,
+            writer: Writer::new(job, context, std::mem::take(&mut state.cleared)),
+            state,
+        }
+    }
+
+    /// Stages what is still in memory, and gives the rest for [`Self::resume`].
+    pub async fn suspend(mut self) -> Result<State, Stop> {
+        self.writer.flush().await?;
+        Ok(State { cleared: self.writer.cleared, ..self.state })
+    }
+
+    /// Makes this a full pass, whatever cursor is saved.
+    pub fn forget_cursor(&mut self) {
+        (self.state.first_cursor, self.state.next_cursor, self.state.replaces_keyless) =
+            (Value::Null, Value::Null, true);
+    }
+
+    /// Sets `cursor`, `full` and `steps`.
+    pub fn extend(&self, scope: &mut Scope) -> Result<(), Stop> {
+        let blocks =
+            self.job.definition.skill.runner.iter().flat_map(|runner| runner.record_blocks());
+        let rule = blocks.filter_map(|records| records.cursor.as_ref()).last();
+        let first = &self.state.first_cursor;
+        let start = rule.map(|rule| rule.start(first, scope)).transpose()?;
+        scope.set(Variable::Cursor, start.unwrap_or_default());
+        scope.set(Variable::Full, first.is_null());
+        scope.set(Variable::Steps, self.state.results.by_step.clone());
+        Ok(())
+    }
+
+    /// Takes in one value. `is_part` says that the step may yield more than this one.
+    pub async fn take<'v>(
+        &mut self,
+        records: &Records,
+        reply: &'v Reply,
+        scope: &'v Scope,
+        is_part: bool,
+    ) -> Result<Page<'v>, Stop> {
+        let mut page = records.extract(&reply.value, reply.rows(), scope)?;
+        if records.stores {
+            self.writer.write_page(records, reply, &page, scope).await?;
+        }
+        self.consider_snapshot(records, &reply.value, scope)?;
+        for (path, select) in &records.save {
+            self.save(&path.path(&reply.value, scope)?, select.value(&reply.value, scope)?).await?;
+        }
+        self.state.results.add(self.job, records, reply, &page, scope, is_part)?;
+        let is_high_water = records.cursor.as_ref().is_some_and(|rule| rule.is_high_water);
+        let known = &mut self.state.next_cursor;
+        if !page.cursor.is_null()
+            && !(is_high_water && !known.is_null() && sortable(known) >= sortable(&page.cursor))
+        {
+            *known = page.cursor.clone();
+        }
+        if is_high_water {
+            page.cursor = known.clone();
+        }
+        Ok(page)
+    }
+
+    pub fn consider_snapshot(
+        &mut self,
+        records: &Records,
+        value: &Value,
+        scope: &Scope,
+    ) -> Result<(), Stop> {
+        let is_complete = match &records.snapshot {
+            _ if self.state.replaces_keyless && records.key.is_empty() => true,
+            Some(condition) => condition.holds(value, scope)?,
+            None => false,
+        };
+        // After a checkpoint, the staged keys are no longer the whole listing.
+        if is_complete && records.stores && !self.state.has_checkpointed {
+            let collection =
+                (records.dataset.clone(), self.job.definition.skill.partition(records, scope)?);
+            if !self.state.snapshots.contains(&collection) {
+                self.state.snapshots.push(collection);
+            }
+        }
+        Ok(())
+    }
+
+    /// Commits the pages so far, unless the pass only makes sense whole.
+    pub async fn checkpoint(&mut self) -> Result<(), Stop> {
+        if !self.state.snapshots.is_empty() || !self.writer.cleared.is_empty() {
+            return Ok(());
+        }
+        self.writer.flush().await?;
+        self.context.checkpoint(self.commit()).await?;
+        (self.state.saved_cursor, self.state.has_checkpointed) =
+            (self.state.next_cursor.clone(), true);
+        Ok(())
+    }
+
+    /// Says whether the step that begins is one whose result anything will read.
+    pub fn begin_step(&mut self, result_is_read: bool) {
+        self.state.results.is_read = result_is_read;
+    }
+
+    /// Makes the step's result what `steps.<id>` reads, and the run's if no other step follows.
+    pub fn end_step(&mut self, id: Option<&str>) {
+        self.state.results.end_step(id);
+    }
+
+    pub async fn finish(mut self) -> Result<Done, Stop> {
+        self.writer.flush().await?;
+        let commit = self.commit();
+        Ok(Done { result: self.state.results.of_run(self.context.secrets()), commit })
+    }
+
+    fn commit(&mut self) -> Commit {
+        let state = &mut self.state;
+        let has_moved = state.next_cursor != state.saved_cursor || state.replaces_keyless;
+        Commit {
+            snapshots: state.snapshots.clone(),
+            cursor: state
+                .cursor_name
+                .clone()
+                .filter(|_| has_moved)
+                .map(|name| (name, state.next_cursor.clone())),
+            credentials: std::mem::take(&mut state.credentials),
+        }
+    }
+
+    async fn save(&mut self, path: &str, value: Value) -> Result<(), Stop> {
+        let output = Output::covering(
+            &self.job.definition.skill.outputs,
+            path,
+            &self.job.inputs.clone().into(),
+        )
+        .map_err(Stop::Fail)?;
+        if value.is_null() {
+            return Err(Stop::Fail(format!(
+                "`save` found no value for {path}; check its selector"
+            )));
+        }
+        if !output.is_credential {
+            return self.writer.write_value(path, &value).await;
+        }
+        let secret = text::plain(&value);
+        self.context.secrets().add(path, &secret);
+        self.state.credentials.retain(|(name, _)| name != path);
+        self.state.credentials.push((path.to_owned(), secret.as_bytes().to_vec()));
+        Ok(())
+    }
+}

@@ -1,0 +1,86 @@
+//! What steps and runs give back.
+
+use errand_connector::expr::Scope;
+use errand_connector::skill::Records;
+use errand_connector::{Object, Page};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::reply::Reply;
+use crate::{Job, Secrets, Stop};
+
+const MAX_RESULT_BYTES: usize = 16 << 20;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Results {
+    pub by_step: Object,
+    /// Whether a later step reads this one's result.
+    pub is_read: bool,
+    current: Value,
+    bytes: usize,
+    /// Whether `current` is also the run's result.
+    is_for_caller: bool,
+    latest: Value,
+}
+
+impl Results {
+    pub fn add(
+        &mut self,
+        job: &Job,
+        records: &Records,
+        reply: &Reply,
+        page: &Page,
+        scope: &Scope,
+        is_part: bool,
+    ) -> Result<(), Stop> {
+        let skill = &job.definition.skill;
+        let is_last = skill
+            .runner
+            .iter()
+            .flat_map(|runner| runner.record_blocks())
+            .last()
+            .is_some_and(|last| std::ptr::eq(last, records));
+        self.is_for_caller =
+            records.result.is_some() || (skill.outputs.is_empty() && (is_last || !is_part));
+        if !self.is_for_caller && !self.is_read {
+            return Ok(());
+        }
+        let mut selected = page.records.iter().map(|record| record.value.clone().into_owned());
+        let value = match &records.result {
+            Some(result) => result.value(&reply.value, scope)?,
+            None if !records.each.is_empty() || reply.is_table() => selected.collect(),
+            None => selected.next().unwrap_or_default(),
+        };
+        self.bytes += value.to_string().len();
+        if self.bytes > MAX_RESULT_BYTES {
+            return Err(Stop::Fail("the result is larger than the limit of 16 MiB; narrow it with `result`, or store it in an output".into()));
+        }
+        // Lists from several pages join up. A `result` that is not a list is the last page's.
+        match (&mut self.current, value) {
+            (Value::Array(all), Value::Array(more)) => all.extend(more),
+            (_, Value::Null) => {}
+            (Value::Array(all), one) => all.push(one),
+            (current, one) if is_part && !one.is_array() && records.result.is_none() => {
+                *current =
+                    [current.take(), one].into_iter().filter(|value| !value.is_null()).collect();
+            }
+            (current, value) => *current = value,
+        }
+        Ok(())
+    }
+
+    pub fn end_step(&mut self, id: Option<&str>) {
+        let result = std::mem::take(&mut self.current);
+        if let Some(id) = id.filter(|_| self.is_read) {
+            self.by_step.insert(id.to_owned(), result.clone());
+        }
+        if std::mem::take(&mut self.is_for_caller) {
+            self.latest = result;
+        }
+        self.bytes = 0;
+    }
+
+    pub fn of_run(self, secrets: &Secrets) -> Value {
+        secrets.in_data.value(&self.latest)
+    }
+}

@@ -1,0 +1,234 @@
+//! Stages records and documents in batches, and only into declared outputs.
+
+use std::collections::{BTreeSet, HashMap};
+
+use errand_connector::expr::Scope;
+use errand_connector::skill::{Format, Output, OutputKind, Records};
+use errand_connector::{Change, Changes, Document, Page, Record, text};
+use serde_json::Value;
+
+use crate::reply::Reply;
+use crate::{Context, Job, Stop};
+
+const BATCH_RECORDS: usize = 2000;
+const BATCH_BYTES: usize = 2 << 20;
+
+pub(crate) struct Writer<'a> {
+    job: &'a Job<'a>,
+    context: &'a dyn Context,
+    inputs: Value,
+    batch: Changes,
+    /// Where each key stands in the batch.
+    positions: HashMap<String, usize>,
+    bytes: usize,
+    /// The `replace` files that this pass has emptied.
+    pub cleared: BTreeSet<String>,
+    /// The path last found to be inside the outputs.
+    checked: Option<(String, OutputKind)>,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(job: &'a Job<'a>, context: &'a dyn Context, cleared: BTreeSet<String>) -> Self {
+        let (batch, positions) = Default::default();
+        Self {
+            job,
+            context,
+            inputs: job.inputs.clone().into(),
+            batch,
+            positions,
+            bytes: 0,
+            cleared,
+            checked: None,
+        }
+    }
+
+    /// The file of the first output.
+    pub fn default_path(&self) -> Result<String, Stop> {
+        let output = self.job.definition.skill.outputs.iter().find(|output| !output.is_credential);
+        Ok(output
+            .ok_or_else(|| Stop::Fail("the skill has no output; add one".into()))?
+            .path(&self.inputs, &self.job.now())?)
+    }
+
+    pub async fn write_page(
+        &mut self,
+        records: &Records,
+        reply: &Reply,
+        page: &Page<'_>,
+        scope: &Scope,
+    ) -> Result<(), Stop> {
+        let partition = self.job.definition.skill.partition(records, scope)?;
+        if (&self.batch.dataset, &self.batch.partition) != (&records.dataset, &partition) {
+            self.flush().await?;
+            (self.batch.dataset, self.batch.partition) = (records.dataset.clone(), partition);
+        }
+        let default =
+            if records.append_to.is_none() { self.default_path()? } else { String::new() };
+        let is_document = !records.selects() && !reply.is_table();
+        // An empty listing still replaces what a file held.
+        if records.append_to.is_none() && !is_document {
+            self.open(&default).await?;
+        }
+        for record in &page.records {
+            let path = records
+                .append_to
+                .as_ref()
+                .map_or_else(|| Ok(default.clone()), |path| path.path(&record.value, scope))?;
+            if is_document && !self.holds_records(&path, reply)? {
+                self.write_value(&path, &record.value).await?;
+            } else {
+                self.put(path, record).await?;
+            }
+        }
+        for key in &page.removed {
+            self.push(Change::Remove { key: key.clone() }).await?;
+        }
+        Ok(())
+    }
+
+    /// Whether a whole value goes into `path` as one more record, rather than as text.
+    fn holds_records(&mut self, path: &str, reply: &Reply) -> Result<bool, Stop> {
+        let grows = path.ends_with(".json")
+            && reply.format == Format::Json
+            && self.kind_of(path)? == OutputKind::Append;
+        Ok(grows || is_json_lines(path))
+    }
+
+    async fn put(&mut self, path: String, record: &Record<'_>) -> Result<(), Stop> {
+        self.open(&path).await?;
+        let secrets = &self.context.secrets().in_data;
+        let mut body = json_line(&record.value);
+        if secrets.finds(&body) {
+            body = json_line(&secrets.value(&record.value));
+        }
+        self.bytes += body.len();
+        self.push(Change::Put {
+            key: record.key.clone(),
+            version: record.version.clone(),
+            path,
+            body,
+        })
+        .await
+    }
+
+    /// Writes text as it is, and anything else as JSON.
+    pub async fn write_value(&mut self, path: &str, value: &Value) -> Result<(), Stop> {
+        let value = self.context.secrets().in_data.value(value);
+        let mut content = match &value {
+            Value::String(_) => text::plain(&value).into_owned(),
+            _ if is_json_lines(path) => format!("{value}\n"),
+            _ => format!("{value:#}\n"),
+        };
+        if self.kind_of(path)? != OutputKind::Replace
+            && !content.is_empty()
+            && !content.ends_with('\n')
+        {
+            content.push('\n');
+        }
+        self.begin_document(path).await?;
+        self.write_bytes(path, content.into_bytes()).await
+    }
+
+    /// Empties a `replace` file, or heads a new section of a `markdown` one.
+    pub async fn begin_document(&mut self, path: &str) -> Result<(), Stop> {
+        match self.kind_of(path)? {
+            OutputKind::Append => Ok(()),
+            OutputKind::Replace => self.clear(path).await,
+            OutputKind::Markdown => {
+                self.write_bytes(
+                    path,
+                    self.job.now().strftime("\n## %Y-%m-%d %H:%M\n\n").to_string().into_bytes(),
+                )
+                .await
+            }
+        }
+    }
+
+    pub async fn clear(&mut self, path: &str) -> Result<(), Stop> {
+        self.kind_of(path)?;
+        // A batch empties its files before it writes, so what it already holds goes first.
+        self.flush().await?;
+        self.cleared.insert(path.to_owned());
+        self.batch.cleared.push(path.to_owned());
+        Ok(())
+    }
+
+    pub async fn write_bytes(&mut self, path: &str, content: Vec<u8>) -> Result<(), Stop> {
+        self.kind_of(path)?;
+        if self.batch.document.as_ref().is_some_and(|document| document.path != path) {
+            self.flush().await?;
+        }
+        self.bytes += content.len();
+        self.batch
+            .document
+            .get_or_insert_with(|| Document { path: path.to_owned(), content: Vec::new() })
+            .content
+            .extend(content);
+        self.flush_if_full().await
+    }
+
+    pub async fn flush(&mut self) -> Result<(), Stop> {
+        if !self.batch.is_empty() {
+            self.context.stage(&self.batch).await?;
+        }
+        (self.batch.cleared, self.batch.document, self.bytes) = (Vec::new(), None, 0);
+        self.batch.records.clear();
+        self.positions.clear();
+        Ok(())
+    }
+
+    async fn open(&mut self, path: &str) -> Result<(), Stop> {
+        if self.kind_of(path)? == OutputKind::Replace && !self.cleared.contains(path) {
+            self.clear(path).await?;
+        }
+        Ok(())
+    }
+
+    async fn push(&mut self, change: Change) -> Result<(), Stop> {
+        let earlier = change
+            .key()
+            .and_then(|key| self.positions.get(key))
+            .map(|&position| &mut self.batch.records[position]);
+        match earlier {
+            Some(earlier)
+                if change.version().zip(earlier.version()).is_some_and(|(new, old)| new < old) => {}
+            Some(earlier) => *earlier = change,
+            None => {
+                self.positions
+                    .extend(change.key().map(|key| (key.to_owned(), self.batch.records.len())));
+                self.batch.records.push(change);
+            }
+        }
+        self.flush_if_full().await
+    }
+
+    async fn flush_if_full(&mut self) -> Result<(), Stop> {
+        if self.batch.records.len() >= BATCH_RECORDS || self.bytes >= BATCH_BYTES {
+            self.flush().await
+        } else {
+            Ok(())
+        }
+    }
+
+    fn kind_of(&mut self, path: &str) -> Result<OutputKind, Stop> {
+        if let Some((_, kind)) = self.checked.as_ref().filter(|(checked, _)| checked == path) {
+            return Ok(*kind);
+        }
+        let output = Output::covering(&self.job.definition.skill.outputs, path, &self.inputs)
+            .map_err(Stop::Fail)?;
+        if output.is_credential {
+            return Err(Stop::Fail(format!("only `save` can write the credential {path}")));
+        }
+        self.checked = Some((path.to_owned(), output.kind));
+        Ok(output.kind)
+    }
+}
+
+pub(crate) fn is_json_lines(path: &str) -> bool {
+    path.ends_with(".jsonl") || path.ends_with(".ndjson")
+}
+
+/// Several times quicker than `to_string`, which goes through a formatter.
+fn json_line(value: &Value) -> String {
+    serde_json::to_string(value).unwrap_or_default()
+}

@@ -1,0 +1,72 @@
+//! Everything that a runner can ask of the world.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use errand_connector::skill::Wanted;
+use errand_connector::{Changes, Script};
+use errand_egress::{Request, Response};
+use serde_json::Value;
+
+use crate::{Secrets, Stop};
+
+/// What commits together with everything staged.
+#[derive(Debug, Default)]
+pub struct Commit {
+    /// The datasets and partitions of which every record was seen.
+    pub snapshots: Vec<(String, String)>,
+    /// A cursor's name and new value. Null removes it.
+    pub cursor: Option<(String, Value)>,
+    /// Files under `auth/`, by path.
+    pub credentials: Vec<(String, Vec<u8>)>,
+}
+
+#[async_trait]
+pub trait Context: Sync {
+    fn secrets(&self) -> &Secrets;
+
+    /// The values of those that are set.
+    async fn credentials(&self, wanted: &[Wanted]) -> Result<BTreeMap<String, Vec<u8>>, Stop>;
+
+    /// A current OAuth access token, other than one that the provider has just `rejected`.
+    async fn access_token(&self, rejected: Option<&str>) -> Result<String, Stop>;
+
+    /// `None` if none was ever saved, and null if it was reset.
+    async fn cursor(&self, name: &str) -> Result<Option<Value>, Stop>;
+
+    async fn scripts(&self) -> Result<Vec<Script>, Stop>;
+
+    /// Sends one request within the budgets. With `once` it has an effect that must not be
+    /// repeated, and the run is in doubt until [`Self::settle_effect`].
+    async fn send(&self, request: &Request, once: bool) -> Result<Response, Stop>;
+
+    /// Like [`Self::send`], for work that is not a request of Errand's own.
+    async fn admit(&self, once: bool) -> Result<(), Stop>;
+
+    /// Says whether the effect in doubt `happened` or was refused.
+    async fn settle_effect(&self, happened: bool) -> Result<(), Stop>;
+
+    /// Holds back every run, on any worker, that shares this one's credentials.
+    async fn pause(&self, duration: Duration) -> Result<(), Stop>;
+
+    /// Adds to what will commit.
+    async fn stage(&self, changes: &Changes) -> Result<(), Stop>;
+
+    /// Commits what is staged, and lets the run go on.
+    async fn checkpoint(&self, commit: Commit) -> Result<(), Stop>;
+
+    /// Forgets everything staged since the last commit, items included.
+    async fn discard(&self) -> Result<(), Stop>;
+
+    /// Keeps a step's records, as JSON, for a later step.
+    async fn keep_items(&self, step: usize, items: &[String]) -> Result<(), Stop>;
+
+    /// The next distinct items that `steps` kept, each with a number to go on `after`.
+    async fn items(
+        &self,
+        steps: &[usize],
+        after: i64,
+        most: usize,
+    ) -> Result<Vec<(i64, String)>, Stop>;
+}

@@ -1,0 +1,123 @@
+//! The ways to execute a skill, one module each, behind [`Runner`].
+//!
+//! A runner reaches budgets, credentials, the network and the data store only through its
+//! [`Context`], so it cannot get round any of them.
+
+mod api;
+mod collector;
+mod context;
+mod reply;
+mod scopes;
+mod secrets;
+mod store;
+mod subprocess;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use errand_connector::skill::Runner as Spec;
+use errand_connector::{Definition, Invalid, Object};
+use serde_json::Value;
+
+pub use crate::context::{Commit, Context};
+pub use crate::secrets::Secrets;
+pub use crate::subprocess::search_path;
+
+/// One attempt at a run.
+pub struct Job<'a> {
+    pub definition: &'a Definition,
+    /// `connector` or `connector@instance`, for messages.
+    pub instance: String,
+    pub inputs: Object,
+    pub config: Object,
+    /// The webhook's body, or null.
+    pub payload: Value,
+    /// When the first attempt began.
+    pub started_at: jiff::Timestamp,
+    /// The same in every attempt of this run, and in no other run.
+    pub seed: String,
+    /// What the last attempt left in [`Halt::progress`].
+    pub progress: Option<Value>,
+}
+
+pub struct Done {
+    pub result: Value,
+    pub commit: Commit,
+}
+
+/// Why an attempt cannot go on. A message's first line quotes no data, so it can be audited.
+#[derive(Debug, Clone)]
+pub enum Stop {
+    Fail(String),
+    /// Fails for good, and a person must renew the credentials.
+    Expired(String),
+    Retry(String),
+    Wait {
+        reason: String,
+        delay: Duration,
+    },
+}
+
+pub struct Halt {
+    pub stop: Stop,
+    /// Lets the next attempt go on from here. With `None` it starts over.
+    pub progress: Option<Value>,
+    /// Whether this attempt got further than the one before.
+    pub advanced: bool,
+}
+
+#[async_trait]
+trait Runner: Sync {
+    async fn run(&self, job: &Job<'_>, context: &dyn Context) -> Result<Done, Halt>;
+}
+
+pub async fn run(job: &Job<'_>, context: &dyn Context) -> Result<Done, Halt> {
+    let runner: &dyn Runner = match &job.definition.skill.runner {
+        Some(Spec::Api(steps)) => &api::Api(steps),
+        Some(Spec::Store(records)) => &store::Store(records),
+        Some(Spec::Subprocess(spec)) => &subprocess::Subprocess(spec),
+        None => return Err(Stop::Fail("the skill has no `runner`".into()).into()),
+    };
+    runner.run(job, context).await
+}
+
+impl Stop {
+    pub fn message(&self) -> &str {
+        let (Self::Fail(message)
+        | Self::Expired(message)
+        | Self::Retry(message)
+        | Self::Wait { reason: message, .. }) = self;
+        message
+    }
+
+    pub fn map_message(mut self, change: impl FnOnce(&str) -> String) -> Self {
+        let (Self::Fail(message)
+        | Self::Expired(message)
+        | Self::Retry(message)
+        | Self::Wait { reason: message, .. }) = &mut self;
+        *message = change(message);
+        self
+    }
+}
+
+impl From<Invalid> for Stop {
+    fn from(invalid: Invalid) -> Self {
+        Self::Fail(invalid.0)
+    }
+}
+
+impl From<errand_egress::Error> for Stop {
+    fn from(error: errand_egress::Error) -> Self {
+        use errand_egress::Error::*;
+        match error {
+            NotSent(message) | Lost(message) => Self::Retry(message),
+            Refused(_) | TooLarge(_) => Self::Fail(error.to_string()),
+        }
+    }
+}
+
+impl<S: Into<Stop>> From<S> for Halt {
+    fn from(stop: S) -> Self {
+        Self { stop: stop.into(), progress: None, advanced: false }
+    }
+}

@@ -1,0 +1,55 @@
+//! Gathers what a run's templates can see.
+
+use std::collections::BTreeMap;
+
+use errand_connector::expr::{Scope, Variable};
+use errand_connector::text;
+use jiff::ZonedDateTime;
+
+use crate::{Context, Job, Stop};
+
+/// The declared credentials that are set, by name.
+pub(crate) type Credentials = BTreeMap<String, Vec<u8>>;
+
+impl Job<'_> {
+    pub(crate) fn now(&self) -> ZonedDateTime {
+        self.started_at.to_zoned_datetime(self.definition.skill.timezone.clone())
+    }
+
+    /// The scope of expressions: no credentials, and no cursor yet.
+    pub(crate) async fn scope(&self, context: &dyn Context) -> Result<Scope, Stop> {
+        let skill = &self.definition.skill;
+        let mut scope = Scope::new(&self.inputs, &self.config).at(&self.now());
+        scope.set(Variable::Payload, self.payload.clone());
+        scope.set(Variable::Uuid, self.seed.as_str());
+        match &skill.cursor {
+            Some(cursor) => scope.name_cursor(&cursor.resolve(&scope)?),
+            None => {
+                for meta in &skill.metas {
+                    let name = meta.name(&scope)?;
+                    scope.set_meta(&name, context.cursor(&name).await?.unwrap_or_default());
+                }
+            }
+        }
+        Ok(scope)
+    }
+
+    /// Fails, with the way to set it, if a required one is missing.
+    pub(crate) async fn credentials(
+        &self,
+        scope: &Scope,
+        context: &dyn Context,
+    ) -> Result<Credentials, Stop> {
+        let wanted = self.definition.skill.credentials.wanted(scope)?;
+        let found = context.credentials(&wanted).await?;
+        if let Some(missing) =
+            wanted.iter().find(|wanted| !wanted.optional && !found.contains_key(&wanted.name))
+        {
+            return Err(Stop::Fail(missing.instruction(&self.instance)));
+        }
+        for (name, value) in &found {
+            context.secrets().add(name, &text::lenient(value));
+        }
+        Ok(found)
+    }
+}

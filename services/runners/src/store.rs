@@ -1,0 +1,31 @@
+//! The store runner: keeps a webhook's payload, or else the inputs, as they are.
+
+use async_trait::async_trait;
+use errand_connector::skill::Records;
+
+use crate::collector::Collector;
+use crate::reply::Reply;
+use crate::{Context, Done, Halt, Job, Runner};
+
+pub(crate) struct Store<'a>(pub &'a Records);
+
+#[async_trait]
+impl Runner for Store<'_> {
+    async fn run(&self, job: &Job<'_>, context: &dyn Context) -> Result<Done, Halt> {
+        if job.definition.skill.budget.rate.is_some() {
+            context.admit(false).await?;
+        }
+        let mut scope = job.scope(context).await?;
+        let mut collector = Collector::begin(job, context, &scope).await?;
+        collector.extend(&mut scope)?;
+        let reply = Reply::json(if job.payload.is_null() {
+            job.inputs.clone().into()
+        } else {
+            job.payload.clone()
+        });
+        self.0.reject_errors(&reply.value, &scope)?;
+        collector.take(self.0, &reply, &scope, false).await?;
+        collector.end_step(None);
+        Ok(collector.finish().await?)
+    }
+}

@@ -1,0 +1,131 @@
+//! Reads a program's standard output as it comes, so that memory does not grow with it.
+
+use errand_connector::expr::Scope;
+use errand_connector::skill::{Format, Records};
+use serde_json::Value;
+
+use super::process::Process;
+use crate::Stop;
+use crate::collector::{Collector, is_json_lines};
+use crate::reply::{MAX_VALUE_BYTES, Reply};
+
+/// Gives the cursor to ask again with, if `more` holds.
+pub(super) async fn read(
+    process: &mut Process,
+    collector: &mut Collector<'_>,
+    records: &Records,
+    scope: &Scope,
+) -> Result<Option<Value>, Stop> {
+    let mut reader =
+        Reader { collector, records, scope, cursor: Value::Null, more: false, values: 0 };
+    let format = match records.format {
+        None if records.is_declared => Some(Format::JsonLines),
+        None if records.stores && is_json_lines(&reader.collector.writer.default_path()?) => {
+            Some(Format::JsonLines)
+        }
+        None if records.stores => Some(Format::Text),
+        format => format,
+    };
+    if format == Some(Format::JsonLines) {
+        reader.stream(process).await?;
+    } else {
+        let mut bytes = Vec::new();
+        while process.read(&mut bytes).await? {
+            check_size(&bytes)?;
+        }
+        match Reply::parse(&bytes, "", format) {
+            Ok(reply) => reader.take(&reply).await?,
+            Err(_) if records.stores && !records.is_declared => {
+                let path = collector.writer.default_path()?;
+                collector.writer.begin_document(&path).await?;
+                return collector.writer.write_bytes(&path, bytes).await.map(|()| None);
+            }
+            Err(problem) => {
+                return Err(Stop::Fail(format!("cannot read the program's output: {problem}")));
+            }
+        }
+    }
+    Ok(reader.more.then_some(reader.cursor))
+}
+
+struct Reader<'r, 'a> {
+    collector: &'r mut Collector<'a>,
+    records: &'r Records,
+    scope: &'r Scope,
+    cursor: Value,
+    more: bool,
+    values: usize,
+}
+
+impl Reader<'_, '_> {
+    /// One JSON value or many, one after another.
+    async fn stream(&mut self, process: &mut Process) -> Result<(), Stop> {
+        let (mut buffer, mut parse_at, mut is_open) = (Vec::new(), 0, true);
+        while is_open {
+            is_open = process.read(&mut buffer).await?;
+            if is_open && buffer.len() < parse_at {
+                continue;
+            }
+            let end = if is_open {
+                buffer.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1)
+            } else {
+                buffer.len()
+            };
+            // Programs pass on bytes from anywhere; one bad name should not fail a whole sync.
+            let text = String::from_utf8_lossy(&buffer[..end]).into_owned();
+            let (values, rest) = self.split(&text, is_open)?;
+            buffer.splice(..end, rest.bytes());
+            check_size(&buffer)?;
+            // Waiting for a long value to double keeps the repeated parsing linear.
+            parse_at = (buffer.len() * 2).min(MAX_VALUE_BYTES);
+            for value in values {
+                self.take(&Reply::json(value)).await?;
+            }
+        }
+        if self.values == 0 {
+            self.take(&Reply { value: Vec::<Value>::new().into(), format: Format::JsonLines })
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// The complete values at the start of `text`, and what is left.
+    fn split<'t>(&self, text: &'t str, is_open: bool) -> Result<(Vec<Value>, &'t str), Stop> {
+        let (mut stream, mut values) =
+            (serde_json::Deserializer::from_str(text).into_iter(), Vec::new());
+        loop {
+            match stream.next() {
+                Some(Ok(value)) => values.push(value),
+                Some(Err(error)) if !(error.is_eof() && is_open) => {
+                    let number = self.values + values.len() + 1;
+                    return Err(Stop::Fail(format!(
+                        "value {number} of the program's output is not JSON; print logs to stderr, or set `records.format`"
+                    )));
+                }
+                _ => return Ok((values, &text[stream.byte_offset()..])),
+            }
+        }
+    }
+
+    async fn take(&mut self, reply: &Reply) -> Result<(), Stop> {
+        self.records.reject_errors(&reply.value, self.scope)?;
+        let page = self.collector.take(self.records, reply, self.scope, self.values > 0).await?;
+        if !page.cursor.is_null() {
+            self.cursor = page.cursor;
+        }
+        self.more = self
+            .records
+            .more
+            .as_ref()
+            .map_or(Ok(false), |more| more.holds(&reply.value, self.scope))?;
+        self.values += 1;
+        Ok(())
+    }
+}
+
+fn check_size(bytes: &[u8]) -> Result<(), Stop> {
+    if bytes.len() > MAX_VALUE_BYTES {
+        return Err(Stop::Fail("the program printed more than the limit of 64 MiB as one value; print JSON Lines instead".into()));
+    }
+    Ok(())
+}

@@ -1,0 +1,230 @@
+//! One attempt at a run, from its claim to its commit.
+
+use std::time::Duration;
+
+use errand_connector::{Definition, Object, text};
+use errand_runners::{Context, Done, Halt, Job, Stop};
+use errand_store::{Claimed, Ending, Error, Link, NewRun, Origin, Outcome, Pass};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+use tracing::Instrument;
+
+use crate::Worker;
+use crate::context::{RunContext, writes_of};
+use crate::ending::Standing;
+use crate::holds::{Grip, Interrupt};
+use crate::patience::{ask, persist};
+
+pub(crate) async fn handle(worker: &Worker, run: Claimed) {
+    let span = tracing::info_span!("run", id = %run.claim.run, skill = %run.address);
+    let work = async {
+        let (mut grip, began) = (worker.holds.grip(run.claim), Instant::now());
+        let outcome = attempt(worker, &run, &mut grip).await.unwrap_or_else(|stop| {
+            let standing = Standing {
+                failures: run.failures,
+                attempts: 1,
+                effect_happened: run.has_effect,
+                effect_in_doubt: false,
+            };
+            Some(outcome(standing.after(stop, None, false), json!({})))
+        });
+        match outcome {
+            Some(outcome) => commit(worker, &run, outcome, began).await,
+            None => tracing::warn!("lost the lease; the run goes back to the queue"),
+        }
+    };
+    work.instrument(span).await;
+}
+
+/// `None` if the run is no longer this worker's.
+async fn attempt(
+    worker: &Worker,
+    run: &Claimed,
+    grip: &mut Grip<'_>,
+) -> Result<Option<Outcome>, Stop> {
+    let definition = ask(|| worker.store.definition(&run.version)).await?;
+    let (pass, progress) = resume(worker, run).await?;
+    let job = job(worker, run, &definition, progress)?;
+    let budget = definition.skill.budget.within(definition.manifest.budget);
+    let context = RunContext::new(worker, run, &definition, &job.config, pass);
+    let ended = tokio::select! {
+        biased;
+        interrupt = grip.interrupted() => Err(interrupt),
+        ended = errand_runners::run(&job, &context) => Ok(ended),
+        halt = overtime(&context, budget.timeout()) => Ok(Err(halt)),
+    };
+    let (pass, standing) = {
+        let ledger = context.ledger();
+        let (effect_happened, effect_in_doubt) = (ledger.effect_happened, ledger.effect_in_doubt);
+        (
+            ledger.pass,
+            Standing {
+                failures: run.failures,
+                attempts: budget.attempts(),
+                effect_happened,
+                effect_in_doubt,
+            },
+        )
+    };
+    let ending = match ended {
+        Err(Interrupt::Lost) => return Ok(None),
+        Err(interrupt) => standing.interrupted(interrupt),
+        Ok(Ok(Done { result, commit })) => {
+            let followers = followers(worker, run, &job.inputs).await?;
+            (Ending::Succeeded { result, pass, writes: writes_of(commit), followers }, run.failures)
+        }
+        Ok(Err(Halt { stop, progress, advanced })) => {
+            let stop = stop.map_message(|message| context.secrets().in_messages.text(message));
+            if let Stop::Expired(message) = &stop {
+                worker
+                    .store
+                    .note_connection(&run.address.instance, Link::Expired, first_line(message))
+                    .await
+                    .ok();
+            }
+            standing.after(
+                stop,
+                progress.map(|progress| json!([pass, progress]).to_string().into_bytes()),
+                advanced,
+            )
+        }
+    };
+    Ok(Some(outcome(ending, context.detail())))
+}
+
+/// The pass that the last attempt left, if all that it staged is still there; else a new one.
+async fn resume(worker: &Worker, run: &Claimed) -> Result<(Pass, Option<Value>), Stop> {
+    let saved = worker
+        .store
+        .progress(run)
+        .ok()
+        .flatten()
+        .and_then(|saved| serde_json::from_slice::<(Pass, Value)>(&saved).ok());
+    if let Some((pass, progress)) = saved
+        && ask(|| worker.store.resume_pass(run.claim, pass)).await?
+    {
+        return Ok((pass, Some(progress)));
+    }
+    if run.has_effect {
+        return Err(Stop::Fail(
+            "the run's progress was lost after it had made a write, so it cannot go on".into(),
+        ));
+    }
+    Ok((Pass::new(run.claimed_at), None))
+}
+
+fn job<'a>(
+    worker: &Worker,
+    run: &Claimed,
+    definition: &'a Definition,
+    progress: Option<Value>,
+) -> Result<Job<'a>, Stop> {
+    fn decode<T: DeserializeOwned>(what: &str, json: &str) -> Result<T, Stop> {
+        serde_json::from_str(json)
+            .map_err(|error| Stop::Fail(format!("the run's {what} cannot be read: {error}")))
+    }
+    Ok(Job {
+        definition,
+        instance: run.address.instance.to_string(),
+        inputs: decode("inputs", &run.inputs)?,
+        config: definition.manifest.config_with(&decode("settings", &run.config)?),
+        payload: decode("payload", run.payload.as_deref().unwrap_or("null"))?,
+        started_at: run.started_at.0,
+        seed: format!(
+            "{} {} {}",
+            worker.store.installation(),
+            run.claim.run,
+            run.created_at.0.as_microsecond()
+        ),
+        progress,
+    })
+}
+
+async fn overtime(context: &RunContext<'_>, timeout: Duration) -> Halt {
+    let began = Instant::now();
+    let deadline = || began + timeout + context.ledger().waited;
+    while Instant::now() < deadline() {
+        tokio::time::sleep_until(deadline()).await;
+    }
+    Stop::Retry(format!(
+        "timed out after {}; if it needs longer, raise `budget.timeout`",
+        text::spoken(timeout)
+    ))
+    .into()
+}
+
+/// The runs of the skills that come `after` this one. Each gets those inputs that it declares too.
+async fn followers(worker: &Worker, run: &Claimed, inputs: &Object) -> Result<Vec<NewRun>, Stop> {
+    let mut runs = Vec::new();
+    let addresses =
+        if run.followed { ask(|| worker.store.followers(&run.address)).await? } else { Vec::new() };
+    for address in &addresses {
+        let prepared = persist(|| worker.store.target(address)).await.and_then(|target| {
+            let mut inputs = inputs.clone();
+            inputs.retain(|name, _| {
+                target.definition.skill.inputs.iter().any(|input| input.name == *name)
+            });
+            Ok(target.prepare(&inputs, Origin::After { run: run.claim.run })?)
+        });
+        runs.extend(
+            prepared.inspect_err(
+                |error| tracing::error!(%error, "cannot start {address} after this run"),
+            ),
+        );
+    }
+    Ok(runs)
+}
+
+fn outcome((ending, failures): (Ending, i32), mut detail: Value) -> Outcome {
+    if let Some(error) = ending.error() {
+        detail["error"] = first_line(error).into();
+    }
+    Outcome { ending, failures, detail }
+}
+
+fn first_line(message: &str) -> &str {
+    message.lines().next().unwrap_or_default()
+}
+
+async fn commit(worker: &Worker, run: &Claimed, mut next: Outcome, began: Instant) {
+    // If the database refuses the outcome, the refusal becomes the outcome.
+    for _ in 0..2 {
+        let (event, error, detail) =
+            (next.ending.event(), next.ending.error().map(str::to_owned), next.detail.clone());
+        let refusal = match worker.committer.commit(run, next).await {
+            Ok(true) => return report(run, event, error, began.elapsed()),
+            Ok(false) => {
+                return tracing::warn!(
+                    "the run is no longer this worker's, so this attempt was not committed again"
+                );
+            }
+            Err(refusal) => refusal,
+        };
+        tracing::error!(error = %refusal, "cannot commit");
+        let error = format!("cannot commit: {refusal}");
+        let may_repeat = matches!(refusal, Error::StagingLost) && !has_effect(worker, run).await;
+        let ending = if may_repeat {
+            Ending::Retry { error, delay: Duration::ZERO, progress: None }
+        } else {
+            Ending::Failed { error }
+        };
+        next = outcome((ending, run.failures), detail);
+    }
+}
+
+async fn has_effect(worker: &Worker, run: &Claimed) -> bool {
+    persist(|| worker.store.has_effect(run.claim.run)).await.unwrap_or(true)
+}
+
+fn report(run: &Claimed, event: &'static str, error: Option<String>, took: Duration) {
+    match error {
+        Some(error) => tracing::warn!(?took, ?error, "{event}"),
+        // There can be thousands a second, and the audit log has them all.
+        None if run.light => tracing::debug!(?took, "{event}"),
+        None => tracing::info!(?took, "{event}"),
+    }
+    let (connector, skill) = (run.address.instance.connector.clone(), run.address.skill.clone());
+    metrics::counter!("errand_attempts_total", "connector" => connector.clone(), "skill" => skill, "outcome" => event).increment(1);
+    metrics::histogram!("errand_attempt_duration_seconds", "connector" => connector).record(took);
+}

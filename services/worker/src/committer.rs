@@ -1,0 +1,32 @@
+//! Commits outcomes in batches.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, PoisonError};
+
+use errand_store::{Batcher, Claimed, Finish, Instance, Outcome, Result, Store};
+
+use crate::patience::persist;
+
+pub(crate) struct Committer {
+    store: Store,
+    /// One for each instance that is written to, so that a long commit holds up only its own;
+    /// and one, under `None`, for outcomes with no writes.
+    batchers: Mutex<HashMap<Option<Instance>, Batcher<Finish>>>,
+}
+
+impl Committer {
+    pub fn new(store: Store) -> Self {
+        Self { store, batchers: Mutex::default() }
+    }
+
+    /// Says whether the claim still held. Fencing makes it safe to repeat after a lost reply.
+    pub async fn commit(&self, run: &Claimed, outcome: Outcome) -> Result<bool> {
+        let finish = self.store.prepare_finish(run, outcome);
+        let batcher = {
+            let mut batchers = self.batchers.lock().unwrap_or_else(PoisonError::into_inner);
+            let key = finish.writes().then(|| run.address.instance.clone());
+            batchers.entry(key).or_insert_with(|| Batcher::new(self.store.clone())).clone()
+        };
+        persist(|| batcher.submit(finish.clone())).await
+    }
+}

@@ -1,0 +1,288 @@
+//! A runner's window on the world: budgets, credentials, the network and staging, for one claim.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use errand_connector::skill::Wanted;
+use errand_connector::{Changes, Definition, Object, Script};
+use errand_egress::{Request, Response};
+use errand_runners::{Commit, Context, Secrets, Stop};
+use errand_store::{Admission, Claimed, Login, Pass, Permit, Writes};
+use serde_json::{Value, json};
+
+use crate::Worker;
+use crate::patience::ask;
+use crate::tokens::{Access, TokenSource};
+
+/// A longer wait parks the run, and frees its slot.
+const LONGEST_SLEEP: Duration = Duration::from_secs(5);
+const SHORTEST_SLEEP: Duration = Duration::from_millis(10);
+
+pub(crate) struct RunContext<'a> {
+    worker: &'a Worker,
+    run: &'a Claimed,
+    definition: &'a Definition,
+    config: &'a Object,
+    secrets: Secrets,
+    ledger: Mutex<Ledger>,
+    /// A run's concurrent requests wait in line, so that its time asleep is counted once.
+    turn: tokio::sync::Mutex<()>,
+    access: tokio::sync::Mutex<Option<Access>>,
+}
+
+/// What the attempt has done so far.
+pub(crate) struct Ledger {
+    pub pass: Pass,
+    /// Time spent waiting on budgets, which does not count against the timeout.
+    pub waited: Duration,
+    /// Whether an effect that must not be repeated has happened, and whether one may have.
+    pub effect_happened: bool,
+    pub effect_in_doubt: bool,
+    credentials: BTreeSet<String>,
+    /// Stand for the credentials in use, when a provider asks for a rest.
+    pause_keys: BTreeSet<String>,
+    hosts: BTreeSet<String>,
+    requests: u64,
+}
+
+impl<'a> RunContext<'a> {
+    pub fn new(
+        worker: &'a Worker,
+        run: &'a Claimed,
+        definition: &'a Definition,
+        config: &'a Object,
+        pass: Pass,
+    ) -> Self {
+        let (waited, credentials, pause_keys, hosts, requests) = Default::default();
+        let ledger = Ledger {
+            pass,
+            waited,
+            effect_happened: run.has_effect,
+            effect_in_doubt: false,
+            credentials,
+            pause_keys,
+            hosts,
+            requests,
+        };
+        let (secrets, turn, access) = Default::default();
+        Self { worker, run, definition, config, secrets, ledger: ledger.into(), turn, access }
+    }
+
+    pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The attempt's part of an audit entry.
+    pub fn detail(&self) -> Value {
+        let ledger = self.ledger();
+        let runner = self.definition.skill.runner.as_ref();
+        let mut detail = json!({
+            "runner": runner.map(|runner| runner.name()),
+            "credentials": ledger.credentials,
+            "hosts": ledger.hosts,
+            "spend": { "requests": ledger.requests },
+        });
+        if runner.is_some_and(|runner| runner.leaves_the_guard()) {
+            detail["unguarded_network"] = true.into();
+        }
+        detail
+    }
+
+    fn pause_keys(&self) -> Vec<String> {
+        let keys = &self.ledger().pause_keys;
+        if keys.is_empty() {
+            vec![format!("instance {}", self.run.address.instance)]
+        } else {
+            keys.iter().cloned().collect()
+        }
+    }
+
+    async fn permit(&self) -> Result<Permit, Stop> {
+        let _turn = self.turn.lock().await;
+        let (address, own, shared) =
+            (&self.run.address, self.definition.skill.budget, self.definition.manifest.budget);
+        for (name, rate) in
+            [(address.to_string(), own.rate), (address.instance.to_string(), shared.rate)]
+        {
+            while let Some(Err(wait)) = rate.map(|rate| self.worker.pacers.take_turn(&name, rate)) {
+                self.sleep(wait).await;
+            }
+        }
+        let (most, pause_keys) = (own.within(shared).requests, self.pause_keys());
+        loop {
+            match ask(|| self.worker.store.permit(self.run.claim, most, &pause_keys)).await? {
+                Admission::Granted(permit) => return Ok(permit),
+                Admission::Spent => {
+                    return Err(Stop::Fail(format!(
+                        "the run has used up its budget of {} requests; raise `budget.requests`",
+                        most.unwrap_or_default()
+                    )));
+                }
+                Admission::Wait(delay) if delay > LONGEST_SLEEP => {
+                    return Err(Stop::Wait { reason: "a rate limit".into(), delay });
+                }
+                Admission::Wait(delay) => self.sleep(delay.max(SHORTEST_SLEEP)).await,
+            }
+        }
+    }
+
+    async fn sleep(&self, duration: Duration) {
+        self.ledger().waited += duration;
+        tokio::time::sleep(duration).await;
+    }
+
+    async fn doubt_effect(&self) -> Result<(), Stop> {
+        ask(|| self.worker.store.mark_effect(self.run.claim, true)).await?;
+        self.ledger().effect_in_doubt = true;
+        Ok(())
+    }
+
+    /// Unsettled, a permit only counts for a little longer than it need.
+    async fn settle(&self, permit: &Permit) {
+        self.worker.store.settle(permit).await.ok();
+    }
+
+    fn pass(&self) -> Pass {
+        self.ledger().pass
+    }
+}
+
+#[async_trait]
+impl Context for RunContext<'_> {
+    fn secrets(&self) -> &Secrets {
+        &self.secrets
+    }
+
+    async fn credentials(&self, wanted: &[Wanted]) -> Result<BTreeMap<String, Vec<u8>>, Stop> {
+        let store = &self.worker.store;
+        let found = ask(|| store.credentials(&self.run.address.instance, wanted)).await?;
+        let mut ledger = self.ledger();
+        ledger.credentials.extend(found.keys().cloned());
+        ledger.pause_keys.extend(found.values().map(|value| store.fingerprint(value.trim_ascii())));
+        Ok(found)
+    }
+
+    async fn access_token(&self, rejected: Option<&str>) -> Result<String, Stop> {
+        let mut cached = self.access.lock().await;
+        if let Some(access) = cached.as_ref().filter(|access| access.is_usable(rejected)) {
+            return Ok(access.token.clone());
+        }
+        let Worker { store, client, .. } = self.worker;
+        let source = TokenSource::new(
+            store,
+            client,
+            &self.run.address.instance,
+            &self.definition.manifest,
+            self.config,
+        )
+        .await?;
+        let access = source.access(rejected).await?;
+        self.secrets.add("TOKEN", &access.token);
+        let mut ledger = self.ledger();
+        ledger.credentials.insert(
+            if source.needs_consent() { Login::REFRESH_TOKEN } else { "oauth client" }.into(),
+        );
+        ledger.pause_keys.insert(format!("login {}", source.login.0));
+        Ok(cached.insert(access).token.clone())
+    }
+
+    async fn cursor(&self, name: &str) -> Result<Option<Value>, Stop> {
+        ask(|| self.worker.store.cursor(&self.run.address.instance, name)).await
+    }
+
+    async fn scripts(&self) -> Result<Vec<Script>, Stop> {
+        ask(|| self.worker.store.scripts(&self.run.version)).await
+    }
+
+    async fn send(&self, request: &Request, once: bool) -> Result<Response, Stop> {
+        use errand_egress::Error::{NotSent, Refused};
+        let permit = self.permit().await?;
+        if once {
+            self.doubt_effect().await?;
+        }
+        {
+            let mut ledger = self.ledger();
+            ledger.requests += 1;
+            ledger.hosts.insert(request.authority());
+        }
+        metrics::counter!("errand_requests_total", "connector" => self.run.address.instance.connector.clone()).increment(1);
+        let response = self.worker.client.send(request).await;
+        self.settle(&permit).await;
+        if once && matches!(response, Err(NotSent(_) | Refused(_))) {
+            self.settle_effect(false).await?;
+        }
+        Ok(response?)
+    }
+
+    async fn admit(&self, once: bool) -> Result<(), Stop> {
+        let permit = self.permit().await?;
+        self.settle(&permit).await;
+        if once { self.doubt_effect().await } else { Ok(()) }
+    }
+
+    async fn settle_effect(&self, happened: bool) -> Result<(), Stop> {
+        let has_effect = {
+            let mut ledger = self.ledger();
+            (ledger.effect_in_doubt, ledger.effect_happened) =
+                (false, ledger.effect_happened || happened);
+            ledger.effect_happened
+        };
+        if has_effect {
+            Ok(())
+        } else {
+            ask(|| self.worker.store.mark_effect(self.run.claim, false)).await
+        }
+    }
+
+    async fn pause(&self, duration: Duration) -> Result<(), Stop> {
+        metrics::counter!("errand_throttles_total", "connector" => self.run.address.instance.connector.clone()).increment(1);
+        let keys = self.pause_keys();
+        ask(|| self.worker.store.pause(&keys, duration)).await
+    }
+
+    async fn stage(&self, changes: &Changes) -> Result<(), Stop> {
+        ask(|| self.worker.store.stage(self.run.claim, self.pass(), changes)).await?;
+        self.ledger().pass.batches += 1;
+        Ok(())
+    }
+
+    async fn checkpoint(&self, commit: Commit) -> Result<(), Stop> {
+        let (writes, detail) = (writes_of(commit), self.detail());
+        ask(|| self.worker.store.checkpoint(self.run, self.pass(), &writes, &detail)).await?;
+        let mut ledger = self.ledger();
+        // A new id, so that progress saved before the checkpoint can never match later batches.
+        (ledger.pass, ledger.requests) = (ledger.pass.successor(), 0);
+        Ok(())
+    }
+
+    async fn discard(&self) -> Result<(), Stop> {
+        // What the old pass staged is swept up once the run has ended.
+        let mut ledger = self.ledger();
+        ledger.pass = ledger.pass.successor();
+        Ok(())
+    }
+
+    async fn keep_items(&self, step: usize, items: &[String]) -> Result<(), Stop> {
+        // Items are not counted at commit, but they are lost only together with this batch, which is.
+        if self.pass().batches == 0 {
+            self.stage(&Changes::default()).await?;
+        }
+        ask(|| self.worker.store.stage_items(self.run.claim, self.pass(), step, items)).await
+    }
+
+    async fn items(
+        &self,
+        steps: &[usize],
+        after: i64,
+        most: usize,
+    ) -> Result<Vec<(i64, String)>, Stop> {
+        ask(|| self.worker.store.staged_items(self.run.claim, self.pass(), steps, after, most))
+            .await
+    }
+}
+
+pub(crate) fn writes_of(Commit { snapshots, cursor, credentials }: Commit) -> Writes {
+    Writes { snapshots, cursor, credentials }
+}

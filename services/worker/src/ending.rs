@@ -1,0 +1,123 @@
+//! Decides what becomes of a run whose attempt did not succeed.
+
+use std::time::Duration;
+
+use errand_runners::Stop;
+use errand_store::Ending;
+
+use crate::holds::Interrupt;
+
+const FIRST_BACKOFF: Duration = Duration::from_secs(2);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(3600);
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Standing {
+    /// Failed attempts before this one, and how many the budget allows.
+    pub failures: i32,
+    pub attempts: u32,
+    pub effect_happened: bool,
+    pub effect_in_doubt: bool,
+}
+
+impl Standing {
+    /// The ending, and the new count of failures. An attempt that `advanced` starts the count
+    /// afresh, so that a long sync survives more hiccups than a request that never works.
+    pub fn after(self, stop: Stop, progress: Option<Vec<u8>>, advanced: bool) -> (Ending, i32) {
+        if self.effect_in_doubt {
+            return (uncertain(stop.message()), self.failures);
+        }
+        let earlier = if advanced { 0 } else { self.failures };
+        let would_repeat_effect = self.effect_happened && progress.is_none();
+        match stop {
+            Stop::Wait { reason, delay } if !would_repeat_effect => {
+                (Ending::Parked { reason, delay, progress }, earlier)
+            }
+            Stop::Retry(error)
+                if !would_repeat_effect && earlier.unsigned_abs() + 1 < self.attempts =>
+            {
+                (Ending::Retry { error, delay: backoff(earlier), progress }, earlier + 1)
+            }
+            stop => (Ending::Failed { error: stop.message().to_owned() }, earlier + 1),
+        }
+    }
+
+    pub fn interrupted(self, interrupt: Interrupt) -> (Ending, i32) {
+        let ending = match interrupt {
+            Interrupt::Cancelled if self.effect_in_doubt => uncertain("the run was cancelled"),
+            Interrupt::Cancelled => Ending::Cancelled,
+            _ if self.effect_in_doubt || self.effect_happened => {
+                uncertain("its worker was stopped")
+            }
+            _ => Ending::Released,
+        };
+        (ending, self.failures)
+    }
+}
+
+fn uncertain(cause: &str) -> Ending {
+    let error = format!(
+        "a write may have reached the provider, so it is not repeated; check there, then use `errand runs resolve`: {cause}"
+    );
+    Ending::Uncertain { error }
+}
+
+/// Doubles with each failure. The jitter keeps runs that failed together from returning together.
+fn backoff(earlier_failures: i32) -> Duration {
+    let longest = (FIRST_BACKOFF * (1 << earlier_failures.clamp(0, 16))).min(LONGEST_BACKOFF);
+    longest.mul_f64(rand::random_range(0.5..=1.0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FRESH: Standing =
+        Standing { failures: 0, attempts: 3, effect_happened: false, effect_in_doubt: false };
+
+    fn event(
+        standing: Standing,
+        stop: Stop,
+        progress: Option<Vec<u8>>,
+        advanced: bool,
+    ) -> (&'static str, i32) {
+        let (ending, failures) = standing.after(stop, progress, advanced);
+        (ending.event(), failures)
+    }
+
+    #[test]
+    fn attempts_run_out_unless_the_run_gets_further() {
+        let retry = || Stop::Retry("503".into());
+        assert_eq!(event(Standing { failures: 1, ..FRESH }, retry(), None, false), ("retrying", 2));
+        assert_eq!(event(Standing { failures: 2, ..FRESH }, retry(), None, false), ("failed", 3));
+        assert_eq!(
+            event(Standing { failures: 2, ..FRESH }, retry(), Some(vec![]), true),
+            ("retrying", 1)
+        );
+    }
+
+    #[test]
+    fn an_effect_is_never_repeated() {
+        let (retry, wrote) =
+            (|| Stop::Retry("503".into()), Standing { effect_happened: true, ..FRESH });
+        assert_eq!(
+            event(Standing { effect_in_doubt: true, ..FRESH }, retry(), Some(vec![]), false).0,
+            "uncertain"
+        );
+        assert_eq!(event(wrote, retry(), None, false).0, "failed");
+        assert_eq!(event(wrote, retry(), Some(vec![]), true).0, "retrying");
+        assert_eq!(wrote.interrupted(Interrupt::Released).0.event(), "uncertain");
+    }
+
+    #[test]
+    fn backoff_doubles_with_jitter_up_to_an_hour() {
+        for (failures, longest) in [(0, 2), (1, 4), (4, 32), (99, 3600)] {
+            let delays: Vec<f64> = (0..50).map(|_| backoff(failures).as_secs_f64()).collect();
+            assert!(
+                delays
+                    .iter()
+                    .all(|delay| (f64::from(longest) / 2.0..=f64::from(longest)).contains(delay))
+            );
+            assert!(delays.iter().any(|delay| *delay != delays[0]));
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Claims as many runs as there are free slots, whenever there may be some.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use errand_store::{Claimed, Room, Signal};
+use tokio::sync::mpsc::UnboundedSender;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use crate::Worker;
+
+const LIGHT_SLOTS: usize = 1000;
+const POLL: Duration = Duration::from_secs(1);
+const SHORTEST_WAIT: Duration = Duration::from_millis(20);
+
+pub(crate) async fn fetch(
+    worker: Arc<Worker>,
+    runtime: UnboundedSender<Claimed>,
+    stop: CancellationToken,
+) {
+    // A finished run may have freed a cursor or a place under a concurrency limit.
+    let [mut queued, mut finished] =
+        [Signal::Queued, Signal::Finished].map(|signal| worker.store.subscribe(signal));
+    let mut abilities = worker.has.subscribe();
+    let mut is_failing = false;
+    while !stop.is_cancelled() {
+        [&mut queued, &mut finished].into_iter().for_each(|signal| signal.mark_unchanged());
+        let has = abilities.borrow_and_update().clone();
+        let claimed = claim(&worker, &has).await;
+        let was_failing = std::mem::replace(&mut is_failing, claimed.is_err());
+        let wait = match claimed {
+            Ok((runs, _)) if !runs.is_empty() => {
+                runs.into_iter().for_each(|run| drop(runtime.send(run)));
+                continue;
+            }
+            Ok((_, wake_in)) => wake_in.unwrap_or(POLL).clamp(SHORTEST_WAIT, POLL),
+            Err(error) => {
+                if !was_failing {
+                    tracing::warn!(%error, "cannot claim runs; trying again until it works");
+                }
+                POLL
+            }
+        };
+        tokio::select! {
+            _ = queued.changed() => {}
+            _ = finished.changed() => {}
+            _ = abilities.changed() => {}
+            () = worker.holds.freed.notified() => {}
+            () = tokio::time::sleep(wait) => {}
+            () = stop.cancelled() => {}
+        }
+    }
+}
+
+async fn claim(
+    worker: &Worker,
+    has: &[String],
+) -> errand_store::Result<(Vec<Claimed>, Option<Duration>)> {
+    let (options, (ordinary, light)) = (&worker.options, worker.holds.counts());
+    let only = match options.only {
+        Some(run) => Some(worker.store.runs_around(run).await?),
+        None => None,
+    };
+    let room = Room {
+        slots: options.concurrency.saturating_sub(ordinary),
+        reserved: options.concurrency.div_ceil(4),
+        light_slots: LIGHT_SLOTS.saturating_sub(light),
+        has,
+        only: only.as_deref(),
+    };
+    let asked_at = Instant::now();
+    // Past this, whatever the claim took has lapsed and is being rescued.
+    let Ok(claimed) =
+        tokio::time::timeout(options.lease, worker.store.claim(&room, options.lease)).await
+    else {
+        return Ok(Default::default());
+    };
+    claimed.inspect(|(runs, _)| worker.holds.add(runs, asked_at))
+}

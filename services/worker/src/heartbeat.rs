@@ -1,0 +1,88 @@
+//! Keeps this worker's leases, says that it is alive, and takes back the runs of those that are not.
+
+use std::sync::Arc;
+
+use errand_store::Signal;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+use crate::Worker;
+
+const BEATS_PER_LEASE: u32 = 5;
+
+pub(crate) async fn keep_leases(worker: Arc<Worker>) {
+    let (lease, mut cancels) = (worker.options.lease, worker.store.subscribe(Signal::Cancel));
+    let beat = lease / BEATS_PER_LEASE;
+    let renew = async {
+        loop {
+            tokio::select! {
+                _ = cancels.changed() => {}
+                () = sleep(beat) => {}
+            }
+            let (claims, asked_at) = (worker.holds.claims(), Instant::now());
+            if claims.is_empty() {
+                continue;
+            }
+            match timeout(2 * beat, worker.store.renew(&claims, lease)).await {
+                Ok(Ok(kept)) => worker.holds.renewed(&claims, &kept, asked_at),
+                Ok(Err(error)) => tracing::warn!(%error, "cannot renew leases"),
+                Err(_) => tracing::warn!("cannot renew leases: the database does not answer"),
+            }
+        }
+    };
+    // Apart from the renewing, which may be stuck on a dead connection.
+    let expire = async {
+        loop {
+            sleep(beat / 4).await;
+            worker.holds.give_up_unrenewed(lease - beat / 2);
+        }
+    };
+    tokio::join!(renew, expire);
+}
+
+pub(crate) async fn keep_presence(worker: Arc<Worker>, stop: CancellationToken) {
+    let (id, mut published) = (Uuid::new_v4(), worker.store.subscribe(Signal::Published));
+    while !stop.is_cancelled() {
+        if let Ok(Err(error)) = timeout(worker.options.lease, look_around(&worker, id)).await {
+            tracing::debug!(%error, "cannot announce this worker");
+        }
+        tokio::select! {
+            _ = published.changed() => {}
+            () = sleep(worker.options.lease / BEATS_PER_LEASE) => {}
+            () = stop.cancelled() => {}
+        }
+    }
+    worker.store.retire_worker(id).await.ok();
+}
+
+async fn look_around(worker: &Worker, id: Uuid) -> errand_store::Result<()> {
+    let Worker { store, options, .. } = worker;
+    let mut has: Vec<String> =
+        store.needs().await?.into_iter().filter(|need| has_program(need)).collect();
+    has.push(format!("host:{}", options.host));
+    worker.has.send_if_modified(|known| std::mem::replace(known, has.clone()) != has);
+    if options.only.is_none() {
+        store
+            .announce_worker(
+                id,
+                &format!("{}:{}", options.host, std::process::id()),
+                &has,
+                options.lease,
+            )
+            .await?;
+    }
+    let rescued = store.rescue().await?;
+    if rescued > 0 {
+        tracing::warn!(runs = rescued, "took back the runs of a worker that stopped answering");
+        metrics::counter!("errand_rescued_runs_total").increment(rescued.unsigned_abs().into());
+    }
+    Ok(())
+}
+
+/// Whether `need` is of the form `program:NAME`, and that program is installed here.
+pub fn has_program(need: &str) -> bool {
+    need.strip_prefix("program:").is_some_and(|program| {
+        which::which_in(program, Some(errand_runners::search_path()), "/").is_ok()
+    })
+}

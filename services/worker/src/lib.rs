@@ -1,0 +1,86 @@
+//! Claims runs, executes them under their budgets, and commits what they did.
+//!
+//! apalis drives the attempts. The fetcher, the heartbeat and the committer run beside it, because
+//! apalis stops polling its backend while it drains, and a lease must outlast that.
+
+mod attempt;
+mod backend;
+mod committer;
+mod context;
+mod ending;
+mod fetcher;
+mod heartbeat;
+mod holds;
+mod pacing;
+mod patience;
+pub mod tokens;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use errand_store::{RunId, Store};
+use tokio::sync::{mpsc, watch};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+pub use crate::heartbeat::has_program;
+use crate::holds::Interrupt;
+
+/// How long a stopping worker keeps trying to hand its runs back.
+const HANDOVER: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Clone)]
+pub struct Options {
+    /// Runs that name a path are claimed only on the host that they were made on.
+    pub host: String,
+    /// How many runs that call something outside are under way at once.
+    pub concurrency: usize,
+    /// How long a run stays this worker's without a heartbeat.
+    pub lease: Duration,
+    /// How long runs get to finish after the signal to stop.
+    pub drain: Duration,
+    /// Do only this run, and those that it depends on or causes.
+    pub only: Option<RunId>,
+}
+
+/// What the parts of one worker share.
+struct Worker {
+    store: Store,
+    client: errand_egress::Client,
+    options: Options,
+    /// The host and the programs that runs can count on here. Empty until they are known.
+    has: watch::Sender<Vec<String>>,
+    holds: holds::Holds,
+    pacers: pacing::Pacers,
+    committer: committer::Committer,
+}
+
+/// Works until `stop`, then drains.
+pub async fn run(
+    store: Store,
+    client: errand_egress::Client,
+    options: Options,
+    stop: CancellationToken,
+) -> anyhow::Result<()> {
+    let committer = committer::Committer::new(store.clone());
+    let (has, holds, pacers) = Default::default();
+    let worker = Arc::new(Worker { store, client, options, has, holds, pacers, committer });
+    let (sender, receiver) = mpsc::unbounded_channel();
+    let _heartbeat = AbortOnDropHandle::new(tokio::spawn(heartbeat::keep_leases(worker.clone())));
+    let presence = tokio::spawn(heartbeat::keep_presence(worker.clone(), stop.clone()));
+    // When it stops it closes the channel, which is what ends the runtime below.
+    tokio::spawn(fetcher::fetch(worker.clone(), sender, stop.clone()));
+
+    let overdue = async {
+        stop.cancelled().await;
+        tokio::time::sleep(worker.options.drain).await;
+        worker.holds.interrupt_all(Interrupt::Released);
+        tokio::time::sleep(HANDOVER).await;
+    };
+    tokio::select! {
+        drained = backend::drive(worker.clone(), receiver) => drained?,
+        () = overdue => tracing::warn!("stopping with runs in hand; they resume when their leases run out"),
+    }
+    tokio::time::timeout(HANDOVER, presence).await.ok();
+    Ok(())
+}

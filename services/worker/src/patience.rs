@@ -1,0 +1,34 @@
+//! Rides out a database that is away for a moment.
+
+use std::time::Duration;
+
+use errand_runners::Stop;
+use errand_store::{Error, Result};
+
+/// Repeats `query` while its errors are transient. The caller bounds the time: an attempt is
+/// interrupted when its lease lapses, and a commit when the worker stops.
+pub(crate) async fn persist<T, F: Future<Output = Result<T>>>(
+    mut query: impl FnMut() -> F,
+) -> Result<T> {
+    let mut pause = Duration::from_millis(50);
+    loop {
+        match query().await {
+            Err(error) if error.is_transient() => {
+                tracing::debug!(%error, "trying the database again")
+            }
+            other => return other,
+        }
+        tokio::time::sleep(pause).await;
+        pause = (pause * 2).min(Duration::from_secs(1));
+    }
+}
+
+/// [`persist`], with its error as a runner knows them.
+pub(crate) async fn ask<T, F: Future<Output = Result<T>>>(
+    query: impl FnMut() -> F,
+) -> Result<T, Stop> {
+    persist(query).await.map_err(|error| match error {
+        Error::StagingLost => Stop::Retry(error.to_string()),
+        _ => Stop::Fail(error.to_string()),
+    })
+}

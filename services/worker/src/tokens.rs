@@ -1,0 +1,213 @@
+//! OAuth access tokens: cached, and refreshed by one process at a time in the whole cluster.
+
+use std::time::Duration;
+
+use errand_connector::expr::Scope;
+use errand_connector::{Manifest, OAuth, Object};
+use errand_egress::Client;
+use errand_egress::oauth::{self, App, Grant, Tokens};
+use errand_runners::Stop;
+use errand_store::{Instance, Link, Login, Store};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::patience::ask;
+
+/// Outlasts an exchange, so that a slow one is never doubled.
+const LEASE: Duration = oauth::EXCHANGE_TIMEOUT.saturating_add(Duration::from_secs(10));
+const WIDEST_MARGIN: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Access {
+    pub token: String,
+    /// A little before the provider's own expiry. `None` lasts until it is refused.
+    renew_at: Option<Timestamp>,
+}
+
+/// What is cached, and the fingerprint of the grant that it came from: a new grant makes it void.
+#[derive(Serialize, Deserialize)]
+struct Cached {
+    grant: String,
+    /// The error is the provider's word that the grant is revoked.
+    access: Result<Access, String>,
+}
+
+#[derive(Clone)]
+pub struct TokenSource {
+    store: Store,
+    client: Client,
+    instance: Instance,
+    pub login: Login,
+    pub app: std::sync::Arc<App>,
+    pub spec: OAuth,
+}
+
+impl Access {
+    pub fn is_usable(&self, rejected: Option<&str>) -> bool {
+        rejected != Some(&self.token) && self.renew_at.is_none_or(|at| Timestamp::now() < at)
+    }
+}
+
+impl TokenSource {
+    pub async fn new(
+        store: &Store,
+        client: &Client,
+        instance: &Instance,
+        manifest: &Manifest,
+        config: &Object,
+    ) -> Result<Self, Stop> {
+        let spec = manifest.oauth.clone().ok_or_else(|| {
+            Stop::Fail(format!("{instance} has no `oauth` in its manifest; use `errand auth set`"))
+        })?;
+        let wanted = spec.wanted();
+        let found = ask(|| store.credentials(instance, &wanted)).await?;
+        let value = |name: &Option<String>| {
+            Some(String::from_utf8_lossy(found.get(name.as_ref()?)?).trim().to_owned())
+        };
+        if let Some(missing) =
+            wanted.iter().find(|wanted| !wanted.optional && !found.contains_key(&wanted.name))
+        {
+            return Err(Stop::Fail(missing.instruction(&instance.to_string())));
+        }
+        let token_url = spec.token_url.url(&Value::Null, &Scope::new(&Object::new(), config))?;
+        let app = App {
+            token_url: token_url
+                .parse()
+                .map_err(|error| spec.token_url.invalid(format_args!("the URL is bad: {error}")))?,
+            client_id: value(&spec.client_id_env).or(spec.client_id.clone()).unwrap_or_default(),
+            client_secret: value(&spec.client_secret_env),
+            basic_auth: spec.basic_auth,
+            scope: spec.scopes.join(&spec.scope_separator),
+            token_params: spec.token_params.clone(),
+        };
+        Ok(Self {
+            store: store.clone(),
+            client: client.clone(),
+            instance: instance.clone(),
+            login: Login::of(instance, &spec),
+            app: app.into(),
+            spec,
+        })
+    }
+
+    pub fn needs_consent(&self) -> bool {
+        self.spec.auth_url.is_some()
+    }
+
+    /// A current token, other than one that the provider has just `rejected`.
+    pub async fn access(&self, rejected: Option<&str>) -> Result<Access, Stop> {
+        loop {
+            if let Some(access) = self.cached(rejected).await?.0 {
+                return Ok(access);
+            }
+            // A task of its own: were the run cancelled midway, a rotated token would be lost.
+            let (source, rejected) = (self.clone(), rejected.map(str::to_owned));
+            let refreshed =
+                tokio::spawn(async move { source.refresh_alone(rejected.as_deref()).await }).await;
+            match refreshed.map_err(|error| Stop::Retry(error.to_string()))?? {
+                Some(access) => return Ok(access),
+                None => tokio::time::sleep(Duration::from_millis(50)).await,
+            }
+        }
+    }
+
+    /// Saves what an exchange gave, before anything uses it. `sent` is the refresh token that was sent.
+    pub async fn save(&self, tokens: Tokens, sent: Option<&str>) -> Result<Access, Stop> {
+        let renew_at = tokens.lifetime.and_then(|life| {
+            Timestamp::now().checked_add(life - (life / 4).min(WIDEST_MARGIN)).ok()
+        });
+        let access = Access { token: tokens.access, renew_at };
+        self.cache(
+            Ok(access.clone()),
+            tokens.refresh.as_deref().or(sent),
+            tokens.refresh.as_deref(),
+        )
+        .await?;
+        self.store
+            .note_connection(&self.instance, Link::Connected, "the provider gave a token")
+            .await
+            .ok();
+        Ok(access)
+    }
+
+    /// `None` if someone else is refreshing.
+    async fn refresh_alone(&self, rejected: Option<&str>) -> Result<Option<Access>, Stop> {
+        if !ask(|| self.store.lease_login(&self.login, LEASE)).await? {
+            return Ok(None);
+        }
+        let refreshed = self.refresh(rejected).await;
+        ask(|| self.store.release_login(&self.login)).await?;
+        refreshed.map(Some)
+    }
+
+    async fn refresh(&self, rejected: Option<&str>) -> Result<Access, Stop> {
+        // Whoever held the lease before may have done the work.
+        let (cached, refresh_token) = self.cached(rejected).await?;
+        let grant = match (cached, refresh_token.as_deref()) {
+            (Some(access), _) => return Ok(access),
+            _ if !self.needs_consent() => Grant::ClientCredentials,
+            (None, Some(token)) => Grant::Refresh(token),
+            (None, None) => {
+                return Err(Stop::Fail(format!(
+                    "{0} is not logged in; run `errand auth login {0}`",
+                    self.instance
+                )));
+            }
+        };
+        match self.app.exchange(&self.client, grant).await {
+            Ok(tokens) => self.save(tokens, refresh_token.as_deref()).await,
+            Err(oauth::Error::Revoked(cause)) if self.needs_consent() => {
+                self.cache(Err(cause.clone()), refresh_token.as_deref(), None).await?;
+                Err(self.expired(&cause))
+            }
+            Err(oauth::Error::Unavailable(cause)) => Err(Stop::Retry(cause)),
+            Err(refusal) => {
+                Err(Stop::Fail(format!("{refusal}; check the OAuth client's id and secret")))
+            }
+        }
+    }
+
+    /// The cached token if it will do, and the refresh token.
+    async fn cached(
+        &self,
+        rejected: Option<&str>,
+    ) -> Result<(Option<Access>, Option<String>), Stop> {
+        let (cached, refresh_token) = ask(|| self.store.tokens(&self.login)).await?;
+        let cached = cached.and_then(|bytes| serde_json::from_slice::<Cached>(&bytes).ok());
+        let access = cached
+            .filter(|cached| cached.grant == self.grant(refresh_token.as_deref()))
+            .map(|cached| cached.access);
+        let access = access.transpose().map_err(|cause| self.expired(&cause))?;
+        Ok((access.filter(|access| access.is_usable(rejected)), refresh_token))
+    }
+
+    async fn cache(
+        &self,
+        access: Result<Access, String>,
+        refresh_token: Option<&str>,
+        new_refresh_token: Option<&str>,
+    ) -> Result<(), Stop> {
+        let cached = serde_json::to_vec(&Cached { grant: self.grant(refresh_token), access })
+            .unwrap_or_default();
+        ask(|| self.store.save_tokens(&self.login, &cached, new_refresh_token)).await
+    }
+
+    fn grant(&self, refresh_token: Option<&str>) -> String {
+        let App { token_url, client_id, scope, .. } = &*self.app;
+        self.store.fingerprint(
+            format!(
+                "{token_url} {client_id} {}",
+                if self.needs_consent() { refresh_token.unwrap_or_default() } else { scope }
+            )
+            .as_bytes(),
+        )
+    }
+
+    fn expired(&self, cause: &str) -> Stop {
+        Stop::Expired(format!(
+            "the login has expired or was revoked; link it again with `errand auth login {}`. {cause}",
+            self.instance
+        ))
+    }
+}
