@@ -1,0 +1,195 @@
+//! `errand connectors`, `errand skills` and `errand hooks`.
+
+use std::sync::Arc;
+
+use errand_connector::{Definition, Diagnostic, Manifest};
+use errand_store::{Instance, InstanceSettings, Link, SkillSummary};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::exit::{SUCCESS, Status};
+use crate::output::{Output, local, say};
+use crate::session::Session;
+
+#[derive(Serialize)]
+struct ConnectorRow {
+    id: String,
+    name: String,
+    description: String,
+    status: &'static str,
+    skills: usize,
+    #[serde(flatten)]
+    settings: InstanceSettings,
+    diagnostics: Vec<Diagnostic>,
+    /// What most needs the operator's attention.
+    problem: Option<String>,
+}
+
+#[derive(Serialize)]
+struct SkillRow {
+    #[serde(flatten)]
+    summary: SkillSummary,
+    description: String,
+    runner: Option<&'static str>,
+    op: &'static str,
+    triggers: Vec<String>,
+    inputs: Vec<Value>,
+}
+
+#[derive(Serialize)]
+struct HookRow {
+    skill: String,
+    url: String,
+    verify: &'static str,
+    /// Only one that Errand generated.
+    token: Option<String>,
+}
+
+pub async fn list(session: &Session, output: Output) -> Status {
+    let (store, mut rows) = (&session.store, Vec::new());
+    let connectors = store.connectors().await?;
+    for settings in store.instances().await? {
+        let instance = &settings.instance;
+        let Some(connector) =
+            connectors.iter().find(|connector| connector.id == instance.connector)
+        else {
+            continue;
+        };
+        let manifest = Manifest::parse(&connector.id, &connector.manifest).0.unwrap_or_default();
+        let (skills, diagnostics) =
+            (store.skills(Some(instance)).await?, connector.diagnostics.0.clone());
+        let broken = diagnostics.iter().find(|diagnostic| diagnostic.is_error());
+        let expired = store
+            .connection(instance)
+            .await?
+            .filter(|connection| connection.status == Link::Expired);
+        let (status, problem) =
+            match (broken, expired, skills.iter().find(|skill| skill.health.is_unhealthy())) {
+                _ if !settings.enabled => ("disabled", None),
+                (Some(error), ..) => ("broken", Some(error.to_string())),
+                (_, Some(connection), _) => ("expired", Some(connection.message)),
+                (.., Some(skill)) => ("unhealthy", skill.health.error.clone()),
+                _ => (if settings.schedules_on { "ok" } else { "paused" }, None),
+            };
+        let (id, name) =
+            (instance.to_string(), manifest.name.unwrap_or_else(|| connector.id.clone()));
+        rows.push(ConnectorRow {
+            id,
+            name,
+            description: manifest.description,
+            status,
+            skills: skills.len(),
+            settings,
+            diagnostics,
+            problem,
+        });
+    }
+    let row = |row: &ConnectorRow| {
+        [
+            row.id.clone(),
+            row.status.into(),
+            row.skills.to_string(),
+            row.problem.clone().unwrap_or(row.description.clone()),
+        ]
+    };
+    output.list(
+        &rows,
+        ["CONNECTOR", "STATUS", "SKILLS", "NOTE"],
+        &format!("No connectors in {}.", session.home.connectors().display()),
+        row,
+    )?;
+    let addable: Vec<&str> = crate::shipped::names()
+        .filter(|name| connectors.iter().all(|connector| connector.id != *name))
+        .collect();
+    if !addable.is_empty() && !output.json {
+        say(format_args!("Shipped, and ready for `errand add`: {}", addable.join(", ")));
+    }
+    SUCCESS
+}
+
+pub async fn skills(session: &Session, instance: Option<Instance>, output: Output) -> Status {
+    let describe = |(summary, definition): (SkillSummary, Arc<Definition>)| {
+        let skill = &definition.skill;
+        let schedule = summary
+            .schedule
+            .iter()
+            .map(|schedule| format!("{schedule}{}", if summary.scheduled { "" } else { " (off)" }));
+        let others = skill
+            .triggers
+            .webhook
+            .iter()
+            .map(|_| "webhook".into())
+            .chain(skill.triggers.after.iter().map(|(id, _)| format!("after {id}")));
+        let inputs = skill.inputs.iter().map(|input| {
+            json!({ "name": input.name, "type": input.kind.name(), "required": input.required, "default": input.default, "description": input.description })
+        });
+        let (runner, triggers) =
+            (skill.runner.as_ref().map(|runner| runner.name()), schedule.chain(others).collect());
+        SkillRow {
+            description: skill.description.clone(),
+            runner,
+            op: skill.op.name(),
+            triggers,
+            inputs: inputs.collect(),
+            summary,
+        }
+    };
+    let rows: Vec<SkillRow> =
+        definitions(session, instance).await?.into_iter().map(describe).collect();
+    let row = |row: &SkillRow| {
+        let triggers =
+            if row.triggers.is_empty() { "on demand".into() } else { row.triggers.join(", ") };
+        let (health, runner) = (&row.summary.health, row.runner.unwrap_or("guidance").into());
+        [
+            row.summary.address.to_string(),
+            runner,
+            triggers,
+            local(health.last_success),
+            health.error.clone().unwrap_or(row.description.clone()),
+        ]
+    };
+    output
+        .list(
+            &rows,
+            ["SKILL", "RUNNER", "TRIGGERS", "LAST SUCCESS", "NOTE"],
+            "No skills. See `errand connectors`.",
+            row,
+        )
+        .and(SUCCESS)
+}
+
+pub async fn hooks(session: &Session, instance: Option<Instance>, output: Output) -> Status {
+    let listen = session.settings.listen.as_deref().unwrap_or(super::serve::DEFAULT_LISTEN);
+    let hook = |(SkillSummary { address, .. }, definition): (SkillSummary, Arc<Definition>)| {
+        let hook = definition.skill.triggers.webhook.as_ref()?;
+        let token = hook.secret.is_none().then(|| session.store.hook_token(&address));
+        Some(HookRow {
+            skill: address.to_string(),
+            url: format!("http://{listen}/hooks/{address}"),
+            verify: hook.scheme.name(),
+            token,
+        })
+    };
+    let rows: Vec<HookRow> =
+        definitions(session, instance).await?.into_iter().filter_map(hook).collect();
+    let row =
+        |row: &HookRow| [row.url.clone(), row.verify.into(), row.token.clone().unwrap_or_default()];
+    output
+        .list(&rows, ["URL", "VERIFY", "TOKEN"], "No skill has `trigger: webhook`.", row)
+        .and(SUCCESS)
+}
+
+pub async fn definitions(
+    session: &Session,
+    instance: Option<Instance>,
+) -> anyhow::Result<Vec<(SkillSummary, Arc<Definition>)>> {
+    if let Some(instance) = &instance {
+        session.store.instance(instance).await?;
+    }
+    let mut found = Vec::new();
+    for summary in session.store.skills(instance.as_ref()).await? {
+        let definition = session.store.definition(&summary.version).await?;
+        found.push((summary, definition));
+    }
+    Ok(found)
+}

@@ -1,0 +1,144 @@
+//! The operator's decisions about a connector: its instances, settings and switches.
+
+use errand_connector::skill::{InputType, Op};
+use errand_connector::{Manifest, nearest};
+use errand_store::{Instance, InstanceChange};
+use serde_json::{Value, json};
+
+use crate::exit::{self, SUCCESS, Status};
+use crate::output::{Output, say};
+use crate::session::Session;
+
+#[derive(clap::Args)]
+pub struct ConfigArgs {
+    /// CONNECTOR, or CONNECTOR@INSTANCE
+    pub connector: Instance,
+    /// Settings from the manifest's `config`; an empty value goes back to the default
+    #[arg(value_name = "NAME=VALUE", value_parser = super::assignment)]
+    settings: Vec<(String, String)>,
+    /// How far its skills may go without approval
+    #[arg(long, value_parser = ["read-only", "draft", "act"])]
+    autonomy: Option<String>,
+}
+
+pub async fn add(session: &Session, args: ConfigArgs, output: Output) -> Status {
+    session.store.instance(&Instance { name: String::new(), ..args.connector.clone() }).await?;
+    let change = change_of(session, &args).await?;
+    session.store.configure(&args.connector, &change, &session.actor).await?;
+    // A new instance has variables and files of its own to take in.
+    session.publisher().pass().await?;
+    say(format_args!(
+        "`errand auth status {}` shows the credentials that it needs.",
+        args.connector
+    ));
+    show(session, &args.connector, output).await
+}
+
+pub async fn config(session: &Session, args: ConfigArgs, output: Output) -> Status {
+    if args.settings.is_empty() && args.autonomy.is_none() {
+        return show(session, &args.connector, output).await;
+    }
+    switch(session, &args.connector, change_of(session, &args).await?, output).await
+}
+
+pub async fn switch(
+    session: &Session,
+    instance: &Instance,
+    change: InstanceChange,
+    output: Output,
+) -> Status {
+    session.store.instance(instance).await?;
+    session.store.configure(instance, &change, &session.actor).await?;
+    show(session, instance, output).await
+}
+
+pub async fn adopt(session: &Session, instance: &Instance) -> Status {
+    let folder = session.folder(&instance.connector);
+    if !folder.is_dir() {
+        return Err(exit::invalid(format_args!(
+            "there is no {}; copy the connector's folder there first",
+            folder.display()
+        )));
+    }
+    session.store.disown(&instance.connector).await?;
+    session.publisher().pass().await?;
+    session.mirror(Some(&instance.connector), errand_scheduler::Extent::Checked).await?;
+    say(format_args!("This home now publishes and mirrors {}.", instance.connector));
+    SUCCESS
+}
+
+/// The published manifest of an instance's connector.
+pub async fn manifest(session: &Session, instance: &Instance) -> anyhow::Result<Manifest> {
+    let connectors = session.store.connectors().await?;
+    let connector = connectors.iter().find(|connector| connector.id == instance.connector);
+    Ok(connector
+        .and_then(|connector| Manifest::parse(&connector.id, &connector.manifest).0)
+        .unwrap_or_default())
+}
+
+async fn change_of(session: &Session, args: &ConfigArgs) -> anyhow::Result<InstanceChange> {
+    let defaults = manifest(session, &args.connector).await?.config;
+    let instances = session.store.instances().await?;
+    let mut config = instances
+        .into_iter()
+        .find(|found| found.instance == args.connector)
+        .map(|found| found.config.0)
+        .unwrap_or_default();
+    for (name, text) in &args.settings {
+        let unknown = || {
+            exit::invalid(format_args!(
+                "{} has no setting `{name}`. {}",
+                args.connector,
+                nearest(name, defaults.keys().map(String::as_str))
+            ))
+        };
+        // A setting has the type of its default.
+        let kind = match defaults.get(name).ok_or_else(unknown)? {
+            Value::Bool(_) => InputType::Boolean,
+            Value::Number(_) => InputType::Number,
+            Value::Array(_) => InputType::Array,
+            Value::Object(_) => InputType::Object,
+            Value::String(_) | Value::Null => InputType::String,
+        };
+        if text.is_empty() {
+            config.shift_remove(name);
+            continue;
+        }
+        let value = kind.coerce(&text.as_str().into());
+        config.insert(
+            name.clone(),
+            value.ok_or_else(|| {
+                exit::invalid(format_args!(
+                    "`{name}` must be of type {}, written as JSON",
+                    kind.name()
+                ))
+            })?,
+        );
+    }
+    Ok(InstanceChange {
+        config: Some(config),
+        autonomy: args.autonomy.as_deref().and_then(Op::named),
+        ..InstanceChange::default()
+    })
+}
+
+async fn show(session: &Session, instance: &Instance, output: Output) -> Status {
+    let (settings, manifest) =
+        (session.store.instance(instance).await?, manifest(session, instance).await?);
+    let autonomy = settings.autonomy.as_deref().and_then(Op::named).unwrap_or(manifest.autonomy);
+    let autonomy = if autonomy == Op::Read { "read-only" } else { autonomy.name() };
+    let config = manifest.config_with(&settings.config.0);
+    let (state, schedules) = (
+        if settings.enabled { "enabled" } else { "disabled" },
+        if settings.schedules_on { "on" } else { "off" },
+    );
+    let lines: String =
+        config.iter().map(|(name, value)| format!("\n  {name} = {value}")).collect();
+    let report = json!({ "id": instance.to_string(), "enabled": settings.enabled, "schedules_on": settings.schedules_on, "autonomy": autonomy, "config": config });
+    output
+        .show(
+            &report,
+            format_args!("{instance}: {state}, schedules {schedules}, autonomy {autonomy}{lines}"),
+        )
+        .and(SUCCESS)
+}

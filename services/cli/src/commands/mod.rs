@@ -1,0 +1,178 @@
+//! The commands, and what each needs before it starts.
+
+mod audit;
+mod auth;
+mod connectors;
+mod data;
+mod instances;
+mod run;
+mod runs;
+mod schedule;
+mod serve;
+mod validate;
+mod waiting;
+
+use std::path::PathBuf;
+
+use errand_store::{Instance, InstanceChange};
+
+use self::serve::Roles;
+use crate::exit::{SUCCESS, Status};
+use crate::output::Output;
+use crate::session::{self, Session};
+use crate::settings::Settings;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Run a skill, and wait until its files are written
+    Run(run::Args),
+    /// Run the server, the scheduler and a worker in one process
+    Serve,
+    /// Take webhooks and API calls
+    Server,
+    /// Publish connector folders, fire schedules and mirror files
+    Scheduler,
+    /// Do queued runs
+    Worker,
+    /// List runs, newest first, or act on one
+    Runs(runs::Args),
+    /// List connectors, with their state and any errors
+    Connectors,
+    /// List skills, with their triggers and how they last did
+    Skills { connector: Option<Instance> },
+    /// List webhook addresses, with the tokens that Errand generated
+    Hooks { connector: Option<Instance> },
+    /// Print stored records as JSON Lines
+    Records(data::RecordsArgs),
+    /// Show a connector's cursors, or reset one
+    Cursors(data::CursorsArgs),
+    /// Bring data/ and _log/ up to date with the database
+    Mirror(data::MirrorArgs),
+    /// Show the audit log, or verify it
+    Audit(audit::Args),
+    /// Check a connector folder, offline
+    Validate { path: PathBuf },
+    /// Show a skill's next firing times
+    Schedule(schedule::Args),
+    /// Show, set or link a connector's credentials
+    #[command(subcommand)]
+    Auth(auth::Command),
+    /// Add a shipped connector, or as CONNECTOR@NAME another instance of one
+    Add(instances::ConfigArgs),
+    /// Show or change a connector's settings
+    Config(instances::ConfigArgs),
+    /// Turn a connector's schedules off
+    Pause { connector: Instance },
+    /// Turn a connector's schedules on
+    Resume { connector: Instance },
+    /// Stop a connector from running at all
+    Disable { connector: Instance },
+    /// Let a disabled connector run again
+    Enable { connector: Instance },
+    /// Make this home the owner of a connector that another home published
+    Adopt { connector: Instance },
+    /// Print the operator's bearer token
+    Token,
+}
+
+impl Command {
+    pub fn default_log(&self) -> &'static str {
+        match self {
+            Self::Serve | Self::Server | Self::Scheduler | Self::Worker => "warn,errand=info",
+            // These report broken skills and failed runs themselves.
+            _ => "error,errand=warn,errand_worker=error",
+        }
+    }
+
+    pub async fn execute(self, settings: Settings, output: Output) -> Status {
+        match self {
+            Self::Validate { path } => validate::report(&path, &settings, output),
+            Self::Schedule(args) if args.is_in(&settings.home) => {
+                schedule::from_folder(&args, &settings, output)
+            }
+            Self::Token => {
+                let token = session::token(&settings, &session::open_home(&settings)?)?;
+                output.show(&token, &token).and(SUCCESS)
+            }
+            command => {
+                let session = Session::open(settings).await?;
+                let status = command.execute_in(&session, output).await;
+                session.close().await;
+                status
+            }
+        }
+    }
+
+    async fn execute_in(self, session: &Session, output: Output) -> Status {
+        if let Some(connector) = self.shipped_connector() {
+            crate::shipped::add_if_missing(session, connector).await?;
+        }
+        // Commands work with no scheduler up, so they read the home's folders themselves.
+        if !matches!(
+            self,
+            Self::Serve
+                | Self::Server
+                | Self::Scheduler
+                | Self::Worker
+                | Self::Audit(_)
+                | Self::Adopt { .. }
+        ) {
+            session.publisher().pass().await?;
+        }
+        let schedules = |on| InstanceChange { schedules_on: Some(on), ..InstanceChange::default() };
+        let enabled = |on| InstanceChange { enabled: Some(on), ..InstanceChange::default() };
+        match self {
+            Self::Run(args) => run::run(session, args, output).await,
+            Self::Serve => {
+                serve::serve(session, Roles { server: true, scheduler: true, worker: true }).await
+            }
+            Self::Server => serve::serve(session, Roles { server: true, ..Roles::default() }).await,
+            Self::Scheduler => {
+                serve::serve(session, Roles { scheduler: true, ..Roles::default() }).await
+            }
+            Self::Worker => serve::serve(session, Roles { worker: true, ..Roles::default() }).await,
+            Self::Runs(args) => runs::execute(session, args, output).await,
+            Self::Connectors => connectors::list(session, output).await,
+            Self::Skills { connector } => connectors::skills(session, connector, output).await,
+            Self::Hooks { connector } => connectors::hooks(session, connector, output).await,
+            Self::Records(args) => data::records(session, args, output).await,
+            Self::Cursors(args) => data::cursors(session, args, output).await,
+            Self::Mirror(args) => data::mirror(session, args, output).await,
+            Self::Audit(args) => audit::execute(session, args, output).await,
+            Self::Schedule(args) => schedule::from_database(session, &args, output).await,
+            Self::Auth(command) => auth::execute(session, command, output).await,
+            Self::Add(args) => instances::add(session, args, output).await,
+            Self::Config(args) => instances::config(session, args, output).await,
+            Self::Pause { connector } => {
+                instances::switch(session, &connector, schedules(false), output).await
+            }
+            Self::Resume { connector } => {
+                instances::switch(session, &connector, schedules(true), output).await
+            }
+            Self::Disable { connector } => {
+                instances::switch(session, &connector, enabled(false), output).await
+            }
+            Self::Enable { connector } => {
+                instances::switch(session, &connector, enabled(true), output).await
+            }
+            Self::Adopt { connector } => instances::adopt(session, &connector).await,
+            Self::Validate { .. } | Self::Token => unreachable!("these need no database"),
+        }
+    }
+
+    /// The connector to add to the home first, if it is a shipped one.
+    fn shipped_connector(&self) -> Option<&str> {
+        match self {
+            Self::Run(args) => Some(&args.skill.instance.connector),
+            Self::Add(args) => Some(&args.connector.connector),
+            _ => None,
+        }
+    }
+}
+
+/// Reads `NAME=VALUE`.
+fn assignment(text: &str) -> Result<(String, String), String> {
+    text.split_once('=')
+        .map(|(name, value)| (name.trim().to_owned(), value.to_owned()))
+        .ok_or_else(|| "write it as NAME=VALUE".into())
+}

@@ -1,0 +1,131 @@
+//! `errand run`.
+
+use std::io::{IsTerminal, Write};
+
+use errand_connector::Object;
+use errand_scheduler::Extent;
+use errand_store::{Address, Decision, Origin, Run, RunId, State, Target};
+use serde_json::Value;
+
+use super::waiting;
+use crate::exit::{self, Status};
+use crate::output::{Output, say};
+use crate::session::Session;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// CONNECTOR/SKILL, or CONNECTOR@INSTANCE/SKILL
+    pub skill: Address,
+    /// An input of the skill; repeat it for more
+    #[arg(long = "input", short, value_name = "NAME=VALUE", value_parser = super::assignment)]
+    inputs: Vec<(String, String)>,
+    /// Of all runs of this skill with this key, only the first is made
+    #[arg(long, value_name = "KEY")]
+    idempotency_key: Option<String>,
+    /// Approve the run, if it goes beyond the connector's autonomy
+    #[arg(long, short)]
+    yes: bool,
+    /// Queue the run for a worker, and return at once
+    #[arg(long)]
+    no_wait: bool,
+}
+
+pub async fn run(session: &Session, args: Args, output: Output) -> Status {
+    let target = session.store.target(&args.skill).await?;
+    let mut inputs = Object::new();
+    for (name, value) in args.inputs {
+        if inputs.insert(name.clone(), value.into()).is_some() {
+            return Err(exit::invalid(format_args!(
+                "the input `{name}` is given twice; for a list, write {name}='[\"a\",\"b\"]'"
+            )));
+        }
+    }
+    let origin = Origin::Command {
+        actor: &session.actor,
+        host: &session.home.host,
+        folder: &std::env::current_dir()?,
+    };
+    let run = target.prepare(&inputs, origin)?.once_for(args.idempotency_key.as_deref());
+    let is_approved = run.needs_approval() && (args.yes || ask_approval(&target, &inputs)?);
+    // From here on, Ctrl-C cancels the run rather than leaving it queued.
+    let stop = crate::signals::stop_requested()?;
+    let id =
+        session.store.enqueue(&[run]).await?[0].id().expect("only a schedule's run can be skipped");
+    if is_approved && session.store.run(id).await?.state == State::AwaitingApproval {
+        session.store.decide(id, Decision::Approve, &session.actor).await?;
+    }
+    if args.no_wait {
+        return output.show(&session.store.run(id).await?, id).and(exit::SUCCESS);
+    }
+    finish(session, id, &stop, output).await
+}
+
+/// Sees a run through, mirrors what it wrote, and reports it.
+pub async fn finish(
+    session: &Session,
+    id: RunId,
+    stop: &tokio_util::sync::CancellationToken,
+    output: Output,
+) -> Status {
+    let run = waiting::see_through(session, id, stop).await?;
+    let mirrored = session.mirror(Some(&run.address.instance.connector), Extent::Checked).await;
+    output.show(&run, describe(session, &run))?;
+    match run.state {
+        State::Succeeded => {}
+        State::AwaitingApproval => say(format_args!(
+            "Run {id} awaits approval: `errand runs approve {id}`, or pass --yes next time."
+        )),
+        state => say(format_args!(
+            "error: run {id} of {} is {}{}",
+            run.address,
+            state.name(),
+            run.error.map(|error| format!(": {error}")).unwrap_or_default()
+        )),
+    }
+    mirrored.map_err(|error| {
+        error.context(
+            "the run's data is safe in the database, and `errand mirror` will write it out",
+        )
+    })?;
+    exit::success_if(run.state == State::Succeeded)
+}
+
+fn ask_approval(target: &Target, inputs: &Object) -> std::io::Result<bool> {
+    if !std::io::stdin().is_terminal() {
+        return Ok(false);
+    }
+    let (address, op) = (&target.address, target.definition.skill.op.name());
+    write!(
+        std::io::stderr(),
+        "{address} will {op}, with the inputs {}. Go ahead? [y/N] ",
+        Value::from(inputs.clone())
+    )?;
+    Ok(std::io::stdin()
+        .lines()
+        .next()
+        .transpose()?
+        .is_some_and(|answer| matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")))
+}
+
+/// The result if there is one, and else what was stored and where.
+fn describe(session: &Session, run: &Run) -> String {
+    match run.result.as_ref().map(|result| &result.0) {
+        None => String::new(),
+        Some(Value::String(text)) => text.trim_end().to_owned(),
+        Some(Value::Null) => {
+            let (instance, counts) = (
+                &run.address.instance,
+                format!("{} added, {} updated, {} removed", run.added, run.updated, run.removed),
+            );
+            let (folder, whole) = (session.folder(&instance.connector), [instance.data_folder()]);
+            let places =
+                if run.files.is_empty() || run.files.len() > 10 { &whole[..] } else { &run.files };
+            let places: String =
+                places.iter().map(|place| format!("\n{}", folder.join(place).display())).collect();
+            let is_document = run.added + run.updated + run.removed == 0
+                && run.files.iter().any(|file| !file.ends_with(".jsonl"));
+            format!("{}: {}{places}", run.address, if is_document { "done" } else { &counts })
+        }
+        Some(result) => format!("{result:#}"),
+    }
+}

@@ -1,0 +1,195 @@
+//! `errand runs`.
+
+use std::fmt::Write;
+use std::path::Path;
+
+use errand_store::{AuditFilter, Decision, Instance, Origin, Run, RunFilter, RunId, State};
+use serde_json::Value;
+
+use crate::exit::{SUCCESS, Status};
+use crate::output::{Output, local};
+use crate::session::Session;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Option<Action>,
+    /// Only this connector's runs
+    #[arg(long)]
+    connector: Option<Instance>,
+    /// Only the runs of the skill with this id
+    #[arg(long)]
+    skill: Option<String>,
+    /// Only runs in this state, such as failed
+    #[arg(long)]
+    state: Option<State>,
+    /// How many to list [default: 50; with --json, 10000]
+    #[arg(long, value_name = "N")]
+    limit: Option<u32>,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Show one run and its history
+    Show { id: RunId },
+    /// Queue a failed or cancelled run again, with the skill as it is now
+    Retry {
+        id: RunId,
+        /// Wait for it, as `errand run` does
+        #[arg(long)]
+        wait: bool,
+    },
+    /// Cancel a run, even one that is under way
+    Cancel { id: RunId },
+    /// Let a run that awaits approval go ahead
+    Approve {
+        id: RunId,
+        /// Wait for it, as `errand run` does
+        #[arg(long)]
+        wait: bool,
+    },
+    /// Cancel a run that awaits approval
+    Reject { id: RunId },
+    /// Say what became of an uncertain run, once you have checked with the provider
+    Resolve {
+        id: RunId,
+        /// Whether its write happened
+        #[arg(long = "as", value_parser = ["succeeded", "failed"], value_name = "STATE")]
+        state: String,
+    },
+}
+
+pub async fn execute(session: &Session, args: Args, output: Output) -> Status {
+    let store = &session.store;
+    let renewed;
+    let (id, decision, wait) = match args.action {
+        None => return list(session, args, output).await,
+        Some(Action::Show { id }) => return show(session, id, output).await,
+        Some(Action::Cancel { id }) => (id, Decision::Cancel, false),
+        Some(Action::Approve { id, wait }) => (id, Decision::Approve, wait),
+        Some(Action::Reject { id }) => (id, Decision::Reject, false),
+        Some(Action::Resolve { id, state }) => {
+            (id, Decision::Resolve { succeeded: state == "succeeded" }, false)
+        }
+        Some(Action::Retry { id, wait }) => {
+            let run = store.run(id).await?;
+            let origin = Origin::Command {
+                actor: &session.actor,
+                host: &session.home.host,
+                folder: Path::new("/"),
+            };
+            renewed = store.target(&run.address).await?.prepare(&run.inputs.0, origin)?;
+            (id, Decision::Retry(&renewed), wait)
+        }
+    };
+    store.decide(id, decision, &session.actor).await?;
+    if wait {
+        return super::run::finish(session, id, &crate::signals::stop_requested()?, output).await;
+    }
+    let run = store.run(id).await?;
+    let state = match (decision, run.state) {
+        (Decision::Cancel, State::Running) => "being cancelled",
+        (_, State::Queued) if store.live_workers().await? == 0 => {
+            "queued, and will start when a worker does (`errand serve`)"
+        }
+        (_, state) => state.name(),
+    };
+    output.show(&run, format_args!("Run {id} is {state}.")).and(SUCCESS)
+}
+
+async fn list(session: &Session, args: Args, output: Output) -> Status {
+    let limit = args.limit.unwrap_or(if output.json { 10_000 } else { 50 }).into();
+    let runs = session
+        .store
+        .runs(&RunFilter { instance: args.connector, skill: args.skill, state: args.state, limit })
+        .await?;
+    let row = |run: &Run| {
+        let trigger = run.actor.split(':').next().unwrap_or_default().to_owned();
+        [
+            run.id.to_string(),
+            run.address.to_string(),
+            run.state.name().into(),
+            trigger,
+            local(run.created_at),
+            summary(run),
+        ]
+    };
+    output
+        .list(
+            &runs,
+            ["ID", "SKILL", "STATE", "BY", "CREATED", "NOTE"],
+            "No runs. Try `errand run git/sync-commits`.",
+            row,
+        )
+        .and(SUCCESS)
+}
+
+fn summary(run: &Run) -> String {
+    match (&run.error, &run.waiting_for) {
+        (Some(error), _) => error.clone(),
+        (None, Some(reason)) => format!("waiting for {reason}"),
+        (None, None) if run.files.is_empty() => String::new(),
+        (None, None) => {
+            format!("{} added, {} updated, {} removed", run.added, run.updated, run.removed)
+        }
+    }
+}
+
+async fn show(session: &Session, id: RunId, output: Output) -> Status {
+    let mut run = session.store.run(id).await?;
+    if run.state == State::Queued
+        && let Some(needs) = session.store.unserved_needs(id).await?
+    {
+        let with: String =
+            needs.iter().map(|need| format!(" with {}", super::waiting::in_words(need))).collect();
+        run.waiting_for = Some(format!("a worker{with}"));
+    }
+    let mut text =
+        format!("Run {id} of {} (version {}): {}", run.address, run.version, run.state.name());
+    let fields = [
+        ("started by", Some(run.actor.clone())),
+        ("inputs", Some(Value::from(run.inputs.0.clone()).to_string())),
+        ("created", Some(local(run.created_at))),
+        (
+            "waiting for",
+            run.waiting_for
+                .as_ref()
+                .map(|reason| format!("{reason}, not before {}", local(run.run_at))),
+        ),
+        ("spent", Some(format!("{} attempts, {} requests", run.attempts, run.requests))),
+        (
+            "records",
+            Some(format!("{} added, {} updated, {} removed", run.added, run.updated, run.removed)),
+        ),
+        ("files", Some(run.files.join(", ")).filter(|files| !files.is_empty())),
+        (
+            "result",
+            run.result
+                .as_ref()
+                .filter(|result| !result.0.is_null())
+                .map(|result| format!("{:#}", result.0)),
+        ),
+        ("error", run.error.clone()),
+    ];
+    for (name, value) in fields.into_iter().filter_map(|(name, value)| Some((name, value?))) {
+        write!(text, "\n  {name:12} {}", value.replace('\n', "\n               "))?;
+    }
+    if !output.json {
+        for entry in session
+            .store
+            .audit(&AuditFilter { connector: None, run: Some(id), limit: 20 })
+            .await?
+            .iter()
+            .rev()
+        {
+            write!(
+                text,
+                "\n{}  {} {}",
+                local(entry.at),
+                entry.event,
+                super::audit::summary(entry)
+            )?;
+        }
+    }
+    output.show(&run, text).and(SUCCESS)
+}

@@ -1,0 +1,97 @@
+//! The long-running roles.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use crate::exit::{SUCCESS, Status};
+use crate::session::{self, Session};
+
+pub const DEFAULT_LISTEN: &str = "127.0.0.1:7878";
+/// How long a stopping process waits for slow callers, and for its last pass over the files.
+const FAREWELL: Duration = Duration::from_secs(5);
+
+#[derive(Default, Clone, Copy)]
+pub struct Roles {
+    pub server: bool,
+    pub scheduler: bool,
+    pub worker: bool,
+}
+
+pub async fn serve(session: &Session, roles: Roles) -> Status {
+    let (store, stop, published) =
+        (&session.store, crate::signals::stop_requested()?, CancellationToken::new());
+    let mut tasks = JoinSet::new();
+    if let Some(address) =
+        session.settings.listen.as_deref().or(roles.server.then_some(DEFAULT_LISTEN))
+    {
+        let listener = TcpListener::bind(address).await.with_context(|| {
+            format!("cannot listen on {address}; choose another HOST:PORT with --listen")
+        })?;
+        let options = errand_server::Options {
+            token: session::token(&session.settings, &session.home)?,
+            metrics: errand_server::record_metrics()?,
+            takes_work: roles.server,
+            published: published.clone(),
+            stop: stop.clone(),
+        };
+        tracing::info!("listening on http://{}", listener.local_addr()?);
+        let (serving, stop) =
+            (errand_server::serve(listener, store.clone(), options), stop.clone());
+        tasks.spawn(async move {
+            tokio::select! {
+                served = serving => served.context("the server stopped"),
+                () = async { stop.cancelled().await; tokio::time::sleep(FAREWELL).await } => Ok(()),
+            }
+        });
+    }
+    // A server publishes once too, so that it is ready for the folders that it started with.
+    let mut publisher = session.publisher();
+    if (roles.scheduler || roles.server)
+        && let Err(error) = publisher.pass().await
+    {
+        tracing::error!("cannot publish connectors: {error:#}");
+    }
+    published.cancel();
+    if roles.worker {
+        tasks.spawn(errand_worker::run(
+            store.clone(),
+            session.client(),
+            session.worker_options(None),
+            stop.clone(),
+        ));
+    }
+    tracing::info!(home = %session.home.path.display(), "ready");
+
+    let scheduler = async {
+        if roles.scheduler {
+            errand_scheduler::run(store.clone(), publisher, stop.clone()).await;
+        }
+    };
+    let ((), ended) = tokio::join!(scheduler, supervise(tasks, &stop));
+    if roles.scheduler {
+        // What the drain committed reaches the files before the process goes.
+        tokio::time::timeout(FAREWELL, session.mirror(None, errand_scheduler::Extent::Changed))
+            .await
+            .ok();
+    }
+    ended.and(SUCCESS)
+}
+
+/// A role that ends by itself takes the others with it, so that a supervisor sees the failure.
+async fn supervise(
+    mut tasks: JoinSet<anyhow::Result<()>>,
+    stop: &CancellationToken,
+) -> anyhow::Result<()> {
+    let mut outcome = Ok(());
+    while let Some(ended) = tasks.join_next().await {
+        stop.cancel();
+        outcome = outcome.and(ended.map_err(Into::into).and_then(|ended| ended));
+    }
+    stop.cancelled().await;
+    tracing::info!("stopped");
+    outcome
+}

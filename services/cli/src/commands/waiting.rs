@@ -1,0 +1,143 @@
+//! Waits for a run, and does the work itself when no live worker can.
+
+use std::time::Duration;
+
+use anyhow::bail;
+use errand_store::{Decision, Run, RunId, Signal, State};
+use indicatif::{ProgressBar, ProgressStyle};
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use crate::output::local;
+use crate::session::Session;
+
+const POLL: Duration = Duration::from_millis(250);
+/// A run that ends sooner shows no progress line.
+const QUIET: Duration = Duration::from_secs(1);
+
+struct Waiter<'s> {
+    session: &'s Session,
+    id: RunId,
+    worker: Option<JoinHandle<anyhow::Result<()>>>,
+    stop_worker: CancellationToken,
+    began: Instant,
+    /// On stderr, and only if that is a terminal.
+    line: ProgressBar,
+}
+
+/// `stop` cancels the run.
+pub async fn see_through(
+    session: &Session,
+    id: RunId,
+    stop: &CancellationToken,
+) -> anyhow::Result<Run> {
+    let line = ProgressBar::new_spinner()
+        .with_style(ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}")?);
+    let mut waiter = Waiter {
+        session,
+        id,
+        worker: None,
+        stop_worker: CancellationToken::new(),
+        began: Instant::now(),
+        line,
+    };
+    let mut finished = session.store.subscribe(Signal::Finished);
+    let ended = loop {
+        match waiter.look(stop.is_cancelled()).await {
+            Ok(None) => {}
+            Err(error) if error.downcast_ref().is_some_and(errand_store::Error::is_transient) => {
+                waiter.line.set_message("waiting for the database")
+            }
+            Ok(Some(run)) => break Ok(run),
+            Err(error) => break Err(error),
+        }
+        tokio::time::timeout(POLL, finished.changed()).await.ok();
+    };
+    waiter.line.finish_and_clear();
+    waiter.stop_worker.cancel();
+    if let Some(worker) = waiter.worker {
+        worker.await??;
+    }
+    ended
+}
+
+impl Waiter<'_> {
+    /// The run, once there is nothing more to wait for.
+    async fn look(&mut self, cancel: bool) -> anyhow::Result<Option<Run>> {
+        let store = &self.session.store;
+        let run = store.run(self.id).await?;
+        if cancel && run.state.is_under_way() {
+            // It may have ended in between, which is as good.
+            store.decide(self.id, Decision::Cancel, &self.session.actor).await.ok();
+        }
+        if !run.state.is_under_way() {
+            return Ok((cancel || !self.has_followers_to_do().await?).then_some(run));
+        }
+        if self.worker.is_none()
+            && let Some(needs) = store.unserved_needs(self.id).await?
+        {
+            if let Some(missing) = self.missing(&needs) {
+                store.decide(self.id, Decision::Cancel, &self.session.actor).await?;
+                bail!(
+                    "{} needs {}, which is neither here nor on a live worker; install it or start such a worker, then `errand runs retry {}`",
+                    run.address,
+                    in_words(missing),
+                    self.id
+                );
+            }
+            let (session, stop) = (self.session, self.stop_worker.clone());
+            self.worker = Some(tokio::spawn(errand_worker::run(
+                store.clone(),
+                session.client(),
+                session.worker_options(Some(self.id)),
+                stop,
+            )));
+        }
+        if !self.line.is_hidden() && self.began.elapsed() > QUIET {
+            self.line.set_message(format!(
+                "{}: {}",
+                run.address,
+                progress(&run, store.staged_count(self.id).await?)
+            ));
+            self.line.tick();
+        }
+        Ok(None)
+    }
+
+    /// Whether runs that follow this one are waiting for nobody but this process.
+    async fn has_followers_to_do(&self) -> anyhow::Result<bool> {
+        let store = &self.session.store;
+        for id in if self.worker.is_some() { store.runs_around(self.id).await? } else { Vec::new() }
+        {
+            if store.unserved_needs(id).await?.is_some_and(|needs| self.missing(&needs).is_none()) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn missing<'n>(&self, needs: &'n [String]) -> Option<&'n String> {
+        needs.iter().find(|need| {
+            need.strip_prefix("host:") != Some(&self.session.home.host)
+                && !errand_worker::has_program(need)
+        })
+    }
+}
+
+/// `program:git` as "the program git".
+pub fn in_words(need: &str) -> String {
+    format!("the {}", need.replacen(':', " ", 1))
+}
+
+fn progress(run: &Run, staged: i64) -> String {
+    let found = format!("{} requests, {} records", run.requests, run.added + run.updated + staged);
+    match (run.state, &run.waiting_for, run.error.as_ref().and_then(|error| error.lines().next())) {
+        (State::Running, ..) => found,
+        (_, Some(reason), None) => {
+            format!("{found}; waiting for {reason} until {}", local(run.run_at))
+        }
+        (_, Some(reason), Some(error)) => format!("waiting for {reason}, after: {error}"),
+        (_, None, _) => "queued".into(),
+    }
+}

@@ -1,0 +1,35 @@
+//! Exit statuses: 0 for success, 1 when the run or check failed, 2 when the call or the connector is invalid.
+
+use std::io::ErrorKind;
+use std::process::ExitCode;
+
+pub type Status = anyhow::Result<ExitCode>;
+
+pub const SUCCESS: Status = Ok(ExitCode::SUCCESS);
+pub const INVALID: u8 = 2;
+
+/// An error that is the caller's to mend.
+pub fn invalid(problem: impl std::fmt::Display) -> anyhow::Error {
+    errand_connector::Invalid(format!("{problem:#}")).into()
+}
+
+pub fn success_if(passed: bool) -> Status {
+    Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+pub fn report(status: Status) -> ExitCode {
+    use errand_store::Error::{Invalid, NotFound};
+    status.unwrap_or_else(|error| {
+        // Whoever was reading, such as `head`, has seen enough.
+        if error
+            .downcast_ref::<std::io::Error>()
+            .is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+        {
+            return ExitCode::SUCCESS;
+        }
+        crate::output::say(format_args!("error: {error:#}"));
+        let is_invalid = error.is::<errand_connector::Invalid>()
+            || matches!(error.downcast_ref(), Some(Invalid(_) | NotFound(_)));
+        if is_invalid { INVALID.into() } else { ExitCode::FAILURE }
+    })
+}

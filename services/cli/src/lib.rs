@@ -1,0 +1,60 @@
+//! The `errand` binary: settings, the local Postgres, and the wiring of the other crates.
+
+mod commands;
+mod exit;
+mod output;
+pub mod postgres;
+mod session;
+mod settings;
+mod shipped;
+mod signals;
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+use tracing_subscriber::EnvFilter;
+
+use crate::commands::Command;
+use crate::settings::{Flags, Settings};
+
+/// Keeps your data flowing in from the services you use.
+#[derive(Parser)]
+#[command(name = "errand", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+pub fn main() -> ExitCode {
+    let Cli { command, json, flags } = Cli::parse();
+    let run = || {
+        let settings = Settings::load(flags).map_err(exit::invalid)?;
+        start_logging(settings.log.as_deref().unwrap_or(command.default_log()));
+        errand_egress::install_tls();
+        errand_connector::expr::jq_process::isolate_in(own_program()?);
+        let runtime = tokio::runtime::Runtime::new()?;
+        let done = runtime.block_on(command.execute(settings, output::Output { json }));
+        // A read of standard input may still be blocking a thread.
+        runtime.shutdown_background();
+        done
+    };
+    exit::report(run())
+}
+
+fn start_logging(filter: &str) {
+    let logs = tracing_subscriber::fmt().with_env_filter(EnvFilter::new(filter)).with_target(false);
+    logs.with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal()).init();
+}
+
+/// On Linux, a path that still works after an upgrade has replaced the file.
+fn own_program() -> std::io::Result<PathBuf> {
+    let running = PathBuf::from("/proc/self/exe");
+    if running.exists() { Ok(running) } else { std::env::current_exe() }
+}

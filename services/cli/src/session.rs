@@ -1,0 +1,127 @@
+//! A process's hold on its home and its database.
+
+use std::path::Path;
+
+use anyhow::{Context, anyhow};
+use errand_scheduler::{Extent, Home, Publisher};
+use errand_store::{Key, RunId, Store};
+use sqlx::postgres::PgConnectOptions;
+
+use crate::exit;
+use crate::postgres::Cluster;
+use crate::settings::Settings;
+
+pub const KEY_FILE: &str = "key";
+
+pub struct Session {
+    pub settings: Settings,
+    pub home: Home,
+    pub store: Store,
+    /// The person at the command line, for the audit log.
+    pub actor: String,
+    cluster: Option<Cluster>,
+}
+
+impl Session {
+    pub async fn open(settings: Settings) -> anyhow::Result<Self> {
+        let home = open_home(&settings)?;
+        let (options, cluster) = match &settings.database_url {
+            Some(url) => (connect_options(url)?, None),
+            None => {
+                let cluster = Cluster::join(&home.path, settings.postgres_bin.as_deref()).await?;
+                (cluster.connect_options(), Some(cluster))
+            }
+        };
+        let place = format!("{}:{}", options.get_host(), options.get_port());
+        let store = match Store::open(options, |is_new| key(&settings, &home, is_new)).await {
+            Ok(store) => store,
+            Err(error) => {
+                let is_unreachable = cluster.is_none()
+                    && matches!(error.downcast_ref(), Some(errand_store::Error::Database(_)));
+                leave(cluster).await;
+                return Err(if is_unreachable {
+                    error.context(format!("cannot use the Postgres at {place}; check DATABASE_URL"))
+                } else {
+                    error
+                });
+            }
+        };
+        let user = std::env::var("USER")
+            .unwrap_or_else(|_| rustix::process::getuid().as_raw().to_string());
+        Ok(Self { actor: format!("cli:{user}@{}", home.host), settings, home, store, cluster })
+    }
+
+    pub async fn close(self) {
+        self.store.close().await;
+        leave(self.cluster).await;
+    }
+
+    pub fn publisher(&self) -> Publisher {
+        Publisher::new(self.store.clone(), self.home.clone(), self.settings.timezone.clone())
+    }
+
+    /// Brings a connector's files up to what has been committed.
+    pub async fn mirror(&self, connector: Option<&str>, extent: Extent) -> anyhow::Result<usize> {
+        self.seal().await?;
+        errand_scheduler::mirror(&self.store, &self.home, connector, extent).await
+    }
+
+    /// Waits out a slow writer, which holds sealing up only for as long as its commit takes.
+    pub async fn seal(&self) -> anyhow::Result<()> {
+        while !errand_scheduler::seal(&self.store, &self.home).await? {}
+        Ok(())
+    }
+
+    pub fn client(&self) -> errand_egress::Client {
+        errand_egress::Client::new(self.settings.guard.clone(), self.settings.stall_timeout)
+    }
+
+    pub fn worker_options(&self, only: Option<RunId>) -> errand_worker::Options {
+        let Settings { concurrency, lease, drain, .. } = self.settings;
+        errand_worker::Options { host: self.home.host.clone(), concurrency, lease, drain, only }
+    }
+
+    pub fn folder(&self, connector: &str) -> std::path::PathBuf {
+        self.home.connectors().join(connector)
+    }
+}
+
+pub fn open_home(settings: &Settings) -> anyhow::Result<Home> {
+    Home::open(&settings.home, &rustix::system::uname().nodename().to_string_lossy())
+}
+
+/// The operator's bearer token.
+pub fn token(settings: &Settings, home: &Home) -> anyhow::Result<String> {
+    settings
+        .token
+        .clone()
+        .map_or_else(|| home.secret("token").context("cannot save a token in the home"), Ok)
+}
+
+async fn leave(cluster: Option<Cluster>) {
+    if let Some(cluster) = cluster {
+        cluster.leave().await;
+    }
+}
+
+/// No message repeats the URL, which may hold a password.
+fn connect_options(url: &str) -> anyhow::Result<PgConnectOptions> {
+    let options = url.parse().ok().filter(|_| url.starts_with("postgres"));
+    options.ok_or_else(|| exit::invalid("DATABASE_URL should look like postgres://user:password@host:5432/database, with special characters percent-encoded"))
+}
+
+fn key(settings: &Settings, home: &Home, database_is_new: bool) -> anyhow::Result<Key> {
+    const SHORTEST_GOOD_KEY: usize = 20;
+    if let Some(key) = &settings.key {
+        if database_is_new && key.len() < SHORTEST_GOOD_KEY {
+            tracing::warn!(
+                "ERRAND_KEY is short enough to guess; `openssl rand -hex 32` makes a good one"
+            );
+        }
+        return Ok(Key::from_secret(key));
+    }
+    if !database_is_new && !Path::exists(&home.path.join(KEY_FILE)) {
+        return Err(anyhow!(errand_store::Error::WrongKey).context("this home has no key"));
+    }
+    Ok(Key::from_secret(&home.secret(KEY_FILE).context("cannot use the file `key` in the home")?))
+}

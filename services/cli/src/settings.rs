@@ -1,0 +1,185 @@
+//! Settings. A flag wins over a variable, that over the home's `.env`, and that over `errand.toml`.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use errand_connector::{nearest, text};
+use errand_egress::Guard;
+use errand_scheduler::dotenv::{self, Variables};
+use jiff::tz::TimeZone;
+
+#[derive(clap::Args)]
+#[command(
+    next_help_heading = "Settings (each is also a variable, such as ERRAND_HOME, and a key in errand.toml)"
+)]
+pub struct Flags {
+    /// The folder that holds connectors, the key and the local database [default: ~/.errand]
+    #[arg(long, global = true, value_name = "PATH")]
+    home: Option<PathBuf>,
+    /// An existing Postgres, also as DATABASE_URL [default: a private one in the home]
+    #[arg(long, global = true, value_name = "URL", hide_short_help = true)]
+    database_url: Option<String>,
+    /// The key that seals credentials [default: generated into the home]
+    #[arg(long, global = true, hide_short_help = true)]
+    key: Option<String>,
+    /// The operator's bearer token [default: generated into the home]
+    #[arg(long, global = true, hide_short_help = true)]
+    token: Option<String>,
+    /// Private hosts, host:port pairs or CIDR ranges that skills may reach, separated by commas
+    #[arg(long, global = true, value_name = "LIST", hide_short_help = true)]
+    allow_hosts: Option<String>,
+    /// Where to serve HTTP [default: 127.0.0.1:7878; nowhere for a scheduler or a worker]
+    #[arg(long, global = true, value_name = "ADDR")]
+    listen: Option<String>,
+    /// For skills that name no time zone [default: this machine's]
+    #[arg(long, global = true, value_name = "ZONE", hide_short_help = true)]
+    timezone: Option<String>,
+    /// How many runs a worker does at once [default: 16]
+    #[arg(long, global = true, value_name = "N", hide_short_help = true)]
+    concurrency: Option<String>,
+    /// How long a silent worker keeps its runs [default: 15s]
+    #[arg(long, global = true, value_name = "DURATION", hide_short_help = true)]
+    lease: Option<String>,
+    /// How long runs get to finish after SIGTERM [default: 25s]
+    #[arg(long, global = true, value_name = "DURATION", hide_short_help = true)]
+    drain: Option<String>,
+    /// How long a provider's reply may be silent [default: 60s]
+    #[arg(long, global = true, value_name = "DURATION", hide_short_help = true)]
+    stall_timeout: Option<String>,
+    /// The folder of initdb and postgres, for the private database [default: searched for]
+    #[arg(long, global = true, value_name = "PATH", hide_short_help = true)]
+    postgres_bin: Option<String>,
+    /// What to log, such as debug or warn,errand_worker=info
+    #[arg(long, global = true, value_name = "FILTER", hide_short_help = true)]
+    log: Option<String>,
+}
+
+pub struct Settings {
+    pub home: PathBuf,
+    pub database_url: Option<String>,
+    pub key: Option<String>,
+    pub token: Option<String>,
+    pub guard: Guard,
+    pub listen: Option<String>,
+    pub timezone: TimeZone,
+    pub concurrency: usize,
+    pub lease: Duration,
+    pub drain: Duration,
+    pub stall_timeout: Duration,
+    pub postgres_bin: Option<PathBuf>,
+    pub log: Option<String>,
+}
+
+struct Sources {
+    variables: Variables,
+    file: PathBuf,
+    table: toml::Table,
+    known: Vec<&'static str>,
+}
+
+impl Settings {
+    pub fn load(flags: Flags) -> anyhow::Result<Self> {
+        let home = flags.home.or_else(|| {
+            std::env::var_os("ERRAND_HOME").filter(|path| !path.is_empty()).map(PathBuf::from)
+        });
+        let home = home
+            .or_else(|| Some(std::env::home_dir()?.join(".errand")))
+            .context("there is no home folder; set ERRAND_HOME")?;
+        let mut sources = Sources::read(&home)?;
+        let text = |text: &str| Ok(text.to_owned());
+        let concurrency = |text: &str| {
+            text.parse()
+                .ok()
+                .filter(|count| (1..=10_000).contains(count))
+                .ok_or("expected a whole number from 1 to 10000".into())
+        };
+        let lease = |text: &str| {
+            text::duration(text).and_then(|lease| {
+                if lease.as_secs() < 1 { Err("the least is 1s".into()) } else { Ok(lease) }
+            })
+        };
+        let seconds = Duration::from_secs;
+        let settings = Self {
+            database_url: sources.get("database_url", flags.database_url, text)?,
+            key: sources.get("key", flags.key, text)?,
+            token: sources.get("token", flags.token, text)?,
+            guard: sources
+                .get("allow_hosts", flags.allow_hosts, Guard::allowing)?
+                .unwrap_or_default(),
+            listen: sources.get("listen", flags.listen, text)?,
+            timezone: sources
+                .get("timezone", flags.timezone, text::time_zone)?
+                .unwrap_or_else(TimeZone::system),
+            concurrency: sources.get("concurrency", flags.concurrency, concurrency)?.unwrap_or(16),
+            lease: sources.get("lease", flags.lease, lease)?.unwrap_or(seconds(15)),
+            drain: sources.get("drain", flags.drain, text::duration)?.unwrap_or(seconds(25)),
+            stall_timeout: sources
+                .get("stall_timeout", flags.stall_timeout, text::duration)?
+                .unwrap_or(seconds(60)),
+            postgres_bin: sources.get("postgres_bin", flags.postgres_bin, text)?.map(PathBuf::from),
+            log: sources.get("log", flags.log, text)?,
+            home,
+        };
+        for key in sources.table.keys() {
+            let suggestion = nearest(key, sources.known.iter().copied());
+            crate::output::say(format_args!(
+                "warning: {}: `{key}` is not a setting, and is ignored. {suggestion}",
+                sources.file.display()
+            ));
+        }
+        Ok(settings)
+    }
+}
+
+impl Sources {
+    fn read(home: &Path) -> anyhow::Result<Self> {
+        let file = home.join("errand.toml");
+        let source =
+            if file.exists() { errand_connector::read_text(&file) } else { Ok(String::new()) };
+        // The parser's own message would quote the line, which may hold the key.
+        let table = source.and_then(|source| {
+            source.parse().map_err(|error: toml::de::Error| {
+                let line =
+                    source[..error.span().map_or(0, |span| span.start)].matches('\n').count() + 1;
+                format!("line {line}: {}; write it as name = \"value\"", error.message())
+            })
+        });
+        let table = table.map_err(|problem| anyhow!("{}: {problem}", file.display()))?;
+        Ok(Self { variables: dotenv::variables(home)?, file, table, known: Vec::new() })
+    }
+
+    fn get<T>(
+        &mut self,
+        key: &'static str,
+        flag: Option<String>,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> anyhow::Result<Option<T>> {
+        self.known.push(key);
+        let (dashed, prefix) =
+            (key.replace('_', "-"), if key == "database_url" { "" } else { "ERRAND_" });
+        let variable = format!("{prefix}{}", key.to_uppercase());
+        let in_file = self.table.remove(key).or_else(|| self.table.remove(&dashed));
+        let candidates = [
+            (format!("--{dashed}"), flag),
+            (variable.clone(), self.variables.get(&variable).cloned()),
+            (format!("{}: {key}", self.file.display()), in_file.as_ref().map(plain)),
+        ];
+        let chosen = candidates.into_iter().find_map(|(source, value)| {
+            Some((source, value.filter(|value| !value.trim().is_empty())?))
+        });
+        chosen
+            .map(|(source, value)| {
+                parse(value.trim()).map_err(|problem| anyhow!("{source}: {problem}"))
+            })
+            .transpose()
+    }
+}
+
+fn plain(value: &toml::Value) -> String {
+    match value {
+        toml::Value::String(text) => text.clone(),
+        toml::Value::Array(items) => items.iter().map(plain).collect::<Vec<_>>().join(","),
+        other => other.to_string(),
+    }
+}

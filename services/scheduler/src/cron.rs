@@ -1,0 +1,80 @@
+//! Turns due schedules into runs.
+
+use std::time::Duration;
+
+use errand_connector::Skill;
+use errand_store::{DueSchedule, Enqueued, Error, NewRun, Origin, Store, Target, Time};
+use jiff::{SignedDuration, Timestamp};
+
+use crate::Home;
+
+/// A tick older than this was missed, rather than merely late.
+const LATE: SignedDuration = SignedDuration::from_secs(60);
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
+
+/// Fires what is due, and says how long until it is worth looking again.
+pub(crate) async fn fire_due(store: &Store, home: &Home) -> anyhow::Result<Duration> {
+    for due in store.due_schedules().await? {
+        match fire(store, home, &due).await {
+            Err(error) if error.is_transient() => return Err(error.into()),
+            Err(error) => {
+                tracing::error!(%error, "cannot fire {}", due.address);
+                store.fire(&due, due.now.0.checked_add(LATE).ok().map(Time), &[]).await?;
+            }
+            Ok(()) => {}
+        }
+    }
+    Ok(store.until_next_schedule().await?.unwrap_or(LONGEST_WAIT).min(LONGEST_WAIT))
+}
+
+async fn fire(store: &Store, home: &Home, due: &DueSchedule) -> Result<(), Error> {
+    let target = store.fresh_target(&due.address).await?;
+    let (skill, now) = (&target.definition.skill, due.now.0);
+    let runs =
+        match owed_tick(skill, due.fired_through.0, now).filter(|_| !due.health.is_resting(now)) {
+            Some(tick) => runs_of(store, home, &target, tick).await?,
+            None => Vec::new(),
+        };
+    let enqueued = store.fire(due, skill.next_firing(now).map(Time), &runs).await?;
+    let skipped = enqueued.iter().filter(|run| **run == Enqueued::Skipped).count();
+    if skipped > 0 {
+        tracing::info!(skill = %due.address, runs = skipped, "skipped a tick, because the last run has not finished");
+    }
+    metrics::counter!("errand_scheduled_runs_total").increment((enqueued.len() - skipped) as u64);
+    Ok(())
+}
+
+/// However many ticks were missed, at most one is made up.
+fn owed_tick(skill: &Skill, fired_through: Timestamp, now: Timestamp) -> Option<Timestamp> {
+    let since = |time| skill.next_firing(time).filter(|tick| *tick <= now);
+    let on_time = since(fired_through.max(now.checked_sub(LATE).ok()?));
+    on_time.or_else(|| since(fired_through).filter(|_| skill.triggers.catch_up))
+}
+
+async fn runs_of(
+    store: &Store,
+    home: &Home,
+    target: &Target,
+    tick: Timestamp,
+) -> Result<Vec<NewRun>, Error> {
+    let credentials: Vec<String> = store
+        .credential_statuses(&target.address.instance)
+        .await?
+        .into_iter()
+        .map(|status| status.name)
+        .collect();
+    let sets = target.definition.skill.firing_inputs(&target.config, &credentials)?;
+    if sets.is_empty() {
+        tracing::info!(skill = %target.address, "nothing to run: `for_each`, or the folder of credentials, is empty");
+    }
+    let folder = home.connectors().join(&target.address.instance.connector);
+    // One bad value must not stop the runs for the others.
+    let prepared = sets.iter().map(|inputs| {
+        target.prepare(inputs, Origin::Schedule { tick, host: &home.host, folder: &folder })
+    });
+    Ok(prepared
+        .filter_map(|run| {
+            run.inspect_err(|error| tracing::error!(%error, "cannot fire {}", target.address)).ok()
+        })
+        .collect())
+}

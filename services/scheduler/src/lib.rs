@@ -1,0 +1,84 @@
+//! The duties around the queue: publishing folders, firing schedules, sealing the audit log and
+//! mirroring files. Any number of schedulers can run, and a command can do one pass of each.
+
+mod cron;
+pub mod dotenv;
+mod home;
+mod intake;
+mod mirror;
+mod publisher;
+mod sealer;
+
+use std::time::Duration;
+
+use errand_store::{Signal, Store};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+pub use crate::home::{Home, replace_file};
+pub use crate::mirror::{Extent, mirror};
+pub use crate::publisher::Publisher;
+pub use crate::sealer::{saved_head, seal};
+
+const POLL: Duration = Duration::from_secs(1);
+/// Lets a stream of small commits reach the files together.
+const MIRROR_REST: Duration = Duration::from_millis(100);
+const SWEEP_EVERY: Duration = Duration::from_secs(60);
+
+/// Does every duty until `stop`. `publisher` has made its first pass.
+pub async fn run(store: Store, mut publisher: Publisher, stop: CancellationToken) {
+    let home = publisher.home().clone();
+    // A folder that has just been published may have come without its data.
+    let mut published = store.subscribe(Signal::Published);
+    published.mark_changed();
+    let mut bring_up_to_date = async || {
+        tokio::time::sleep(MIRROR_REST).await;
+        seal(&store, &home).await?;
+        let extent = if published.borrow_and_update().has_changed() {
+            Extent::Checked
+        } else {
+            Extent::Changed
+        };
+        mirror(&store, &home, None, extent).await.map(|_| POLL)
+    };
+    let duties = async {
+        tokio::join!(
+            repeat("publish connectors", None, async || publisher.pass().await.map(|()| POLL)),
+            repeat("fire schedules", Some(store.subscribe(Signal::Published)), async || {
+                cron::fire_due(&store, &home).await
+            }),
+            repeat("mirror files", Some(store.subscribe(Signal::Finished)), &mut bring_up_to_date),
+            repeat("sweep", None, async || Ok(store
+                .sweep_staging()
+                .await
+                .map(|()| SWEEP_EVERY)?)),
+        )
+    };
+    stop.run_until_cancelled(duties).await;
+}
+
+/// Runs `pass` again after the time that it gives, or sooner on a signal. An error is logged when
+/// it first appears, and never ends the duty.
+async fn repeat(
+    duty: &str,
+    mut signal: Option<watch::Receiver<()>>,
+    mut pass: impl AsyncFnMut() -> anyhow::Result<Duration>,
+) {
+    let mut last_error = None;
+    loop {
+        let passed = pass().await.map_err(|error| format!("{error:#}"));
+        if let Some(error) =
+            passed.as_ref().err().filter(|error| last_error.as_ref() != Some(*error))
+        {
+            tracing::error!(error, "cannot {duty}; trying again until it works");
+        }
+        let wait = passed.as_ref().copied().unwrap_or(POLL);
+        last_error = passed.err();
+        match &mut signal {
+            Some(signal) if last_error.is_none() => {
+                drop(tokio::time::timeout(wait, signal.changed()).await)
+            }
+            _ => tokio::time::sleep(wait).await,
+        }
+    }
+}

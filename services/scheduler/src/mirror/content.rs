@@ -1,0 +1,125 @@
+//! What each kind of mirrored file holds.
+
+use std::io::Write;
+
+use errand_connector::Object;
+use errand_store::{AuditEntry, Instance, MirrorFile, Store};
+use futures::TryStreamExt;
+use serde_json::{Value, json};
+
+/// Whether new content can go on the end of the file as it stands.
+pub(super) fn can_append(file: &MirrorFile) -> bool {
+    !file.path.ends_with(".json")
+}
+
+/// Writes what `file` holds past position `after`.
+pub(super) async fn write(
+    store: &Store,
+    file: &MirrorFile,
+    after: i64,
+    out: &mut impl Write,
+) -> anyhow::Result<()> {
+    if file.path == format!("{}/_meta.json", file.instance.data_folder()) {
+        return Ok(writeln!(out, "{:#}", meta(store, &file.instance).await?)?);
+    }
+    if file.path.starts_with("_log/") {
+        let mut entries = store.log_entries(file, after);
+        while let Some(entry) = entries.try_next().await? {
+            write_log_entry(&entry, out)?;
+        }
+        return Ok(());
+    }
+    // Records are lines, but in a .json file they are the items of a list.
+    let (mut pieces, mut listed, mut is_document) = (store.pieces(file, after), 0, false);
+    while let Some(piece) = pieces.try_next().await? {
+        match piece.record {
+            Some(record) if can_append(file) => writeln!(out, "{record}")?,
+            Some(record) => {
+                write!(out, "{}\n{record}", if listed == 0 { "[" } else { "," })?;
+                listed += 1;
+            }
+            None => {
+                out.write_all(&piece.bytes.unwrap_or_default())?;
+                is_document = true;
+            }
+        }
+    }
+    if !can_append(file) && (listed > 0 || !is_document) {
+        out.write_all(if listed == 0 { b"[]\n" } else { b"\n]\n" })?;
+    }
+    Ok(())
+}
+
+async fn meta(store: &Store, instance: &Instance) -> anyhow::Result<Value> {
+    let skills = store.skills(Some(instance)).await?;
+    let errors = skills.iter().filter_map(|skill| {
+        Some((skill.address.skill.clone(), skill.health.error.clone()?.into()))
+    });
+    let mut meta = json!({
+        "cursors": {},
+        "last_sync": skills.iter().filter_map(|skill| skill.health.last_success).max(),
+        "errors": errors.collect::<Object>(),
+    });
+    for cursor in
+        store.cursors(instance).await?.into_iter().filter(|cursor| !cursor.value.0.is_null())
+    {
+        if let Value::Object(root) = &mut meta {
+            nest(root, &cursor.name, cursor.value.0);
+        }
+    }
+    Ok(meta)
+}
+
+/// Puts `a/b` at `{"a": {"b": …}}`, unless `a` is already a value.
+fn nest(object: &mut Object, name: &str, value: Value) {
+    if let Some((first, rest)) = name.split_once('/')
+        && let Value::Object(inner) = object.entry(first).or_insert_with(|| json!({}))
+    {
+        return nest(inner, rest, value);
+    }
+    object.insert(name.to_owned(), value);
+}
+
+fn write_log_entry(entry: &AuditEntry, out: &mut impl Write) -> std::io::Result<()> {
+    let (detail, writes) = (entry.detail(), entry.writes());
+    let mark = match entry.event.as_str() {
+        "succeeded" => "✓ ",
+        "failed" | "uncertain" => "✗ ",
+        _ => "",
+    };
+    writeln!(
+        out,
+        "\n## {}  ·  {}  ·  {mark}{}",
+        entry.at.0.strftime("%H:%M:%S"),
+        entry.subject(),
+        entry.event
+    )?;
+    writeln!(
+        out,
+        "- run: {}, by {}",
+        entry.run.map(|run| run.to_string()).unwrap_or_default(),
+        code(&entry.actor)
+    )?;
+    if !writes.is_null() {
+        writeln!(
+            out,
+            "- records: {} added, {} updated, {} removed",
+            writes["added"], writes["updated"], writes["removed"]
+        )?;
+    }
+    for (label, value) in
+        [("outputs", &writes["files"]), ("hosts", &detail["hosts"]), ("error", &detail["error"])]
+    {
+        let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        let items: Vec<String> = items.iter().filter_map(Value::as_str).map(code).collect();
+        if !items.is_empty() {
+            writeln!(out, "- {label}: {}", items.join(", "))?;
+        }
+    }
+    Ok(())
+}
+
+/// As a code span, so that a name from a provider is never taken for markup.
+fn code(text: &str) -> String {
+    format!("`{}`", text.replace('`', "'").replace(char::is_control, " "))
+}

@@ -1,0 +1,141 @@
+//! Brings one file up to date, and never destroys what someone else put there.
+
+use std::fs::{self, File, OpenOptions};
+use std::path::Path;
+
+use errand_store::{MirrorFile, Store};
+use serde::{Deserialize, Serialize};
+
+use super::content;
+use super::disk::{self, Checksum, Tally};
+
+/// What the mirror last wrote, kept in the database.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Note {
+    generation: i64,
+    position: i64,
+    checksum: Checksum,
+    /// In nanoseconds. While this and the length are unchanged, the file is trusted unread.
+    modified: i64,
+    /// Saved before the file is touched, so that a crash is not mistaken for a person's edit.
+    intent: Option<Intent>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+enum Intent {
+    Append,
+    Replace(Checksum),
+}
+
+/// Says whether it wrote anything.
+pub(super) async fn sync(
+    store: &Store,
+    folder: &Path,
+    file: &MirrorFile,
+    rebuild: bool,
+) -> anyhow::Result<bool> {
+    let path = folder.join(&file.path);
+    let note: Option<Note> =
+        file.mirrored.as_deref().and_then(|note| serde_json::from_str(note).ok());
+    let is_intact = note
+        .as_ref()
+        .is_some_and(|note| disk::stamp(&path) == Some((note.checksum.length, note.modified)));
+    match note {
+        Some(note)
+            if is_intact
+                && !rebuild
+                && note.generation == file.generation
+                && note.position == file.last_position =>
+        {
+            if file.is_stale {
+                save(store, file, &note).await?;
+            }
+            return Ok(false);
+        }
+        Some(note)
+            if is_intact
+                && !rebuild
+                && note.generation == file.generation
+                && content::can_append(file) =>
+        {
+            append(store, &path, file, note).await?
+        }
+        note => {
+            disk::make_way(folder, &file.path)?;
+            rewrite(store, &path, file, note.unwrap_or_default(), is_intact && !rebuild).await?;
+        }
+    }
+    Ok(true)
+}
+
+async fn append(store: &Store, path: &Path, file: &MirrorFile, note: Note) -> anyhow::Result<()> {
+    save(store, file, &Note { intent: Some(Intent::Append), ..note.clone() }).await?;
+    let mut out = Tally::new(OpenOptions::new().append(true).open(path)?, note.checksum);
+    let written =
+        content::write(store, file, note.position, &mut out).await.and_then(|()| Ok(out.finish()?));
+    // A full disk must not leave half a line behind.
+    let checksum = written.inspect_err(|_| out.cut_back_to(note.checksum.length))?;
+    record(store, path, file, checksum).await
+}
+
+async fn rewrite(
+    store: &Store,
+    path: &Path,
+    file: &MirrorFile,
+    note: Note,
+    is_intact: bool,
+) -> anyhow::Result<()> {
+    let draft = disk::draft_path(path);
+    fs::remove_file(&draft).ok();
+    let mut out = Tally::new(File::create_new(&draft)?, Checksum::default());
+    let written = content::write(store, file, 0, &mut out).await.and_then(|()| Ok(out.finish()?));
+    let checksum = written.inspect_err(|_| drop(fs::remove_file(&draft)))?;
+    if !is_intact && path.symlink_metadata().is_ok() && !is_ours(path, &draft, file, &note)? {
+        disk::set_aside(path)?;
+    }
+    save(store, file, &Note { intent: Some(Intent::Replace(checksum)), ..note }).await?;
+    fs::rename(&draft, path)?;
+    record(store, path, file, checksum).await
+}
+
+/// Whether replacing the file at `path` with `draft` loses nothing that a person wrote.
+fn is_ours(path: &Path, draft: &Path, file: &MirrorFile, note: &Note) -> std::io::Result<bool> {
+    let Some((length, _)) = disk::stamp(path) else { return Ok(false) };
+    let found = Checksum::of(path, length)?;
+    Ok(match note.intent {
+        _ if found == note.checksum || found == Checksum::of(draft, u64::MAX)? => true,
+        Some(Intent::Replace(intended)) => found == intended,
+        // An append was cut short. If records have changed since, its tail cannot be compared.
+        Some(Intent::Append) if note.generation != file.generation => {
+            Checksum::of(path, note.checksum.length)? == note.checksum
+        }
+        Some(Intent::Append) => found == Checksum::of(draft, length)?,
+        None => false,
+    })
+}
+
+async fn record(
+    store: &Store,
+    path: &Path,
+    file: &MirrorFile,
+    checksum: Checksum,
+) -> anyhow::Result<()> {
+    let modified = disk::stamp(path).map_or(0, |(_, modified)| modified);
+    save(
+        store,
+        file,
+        &Note {
+            generation: file.generation,
+            position: file.last_position,
+            checksum,
+            modified,
+            intent: None,
+        },
+    )
+    .await
+}
+
+async fn save(store: &Store, file: &MirrorFile, note: &Note) -> anyhow::Result<()> {
+    let is_done = note.intent.is_none();
+    Ok(store.note_mirrored(file, &serde_json::to_string(note)?, is_done).await?)
+}

@@ -1,0 +1,135 @@
+//! Follows the folders in `connectors/`, and publishes each when it has changed.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use anyhow::Context;
+use errand_connector::{Folder, files_under};
+use errand_store::{Error, Store};
+use jiff::tz::TimeZone;
+
+use crate::{Home, dotenv, intake};
+
+/// It compares file stamps rather than watching for events, which network mounts do not send.
+pub struct Publisher {
+    store: Store,
+    home: Home,
+    zone: TimeZone,
+    /// The stamp of each folder as it was last published. `None` before the first pass.
+    published: Option<HashMap<String, u64>>,
+}
+
+impl Publisher {
+    /// `zone` is for skills that name none.
+    pub fn new(store: Store, home: Home, zone: TimeZone) -> Self {
+        Self { store, home, zone, published: None }
+    }
+
+    pub fn home(&self) -> &Home {
+        &self.home
+    }
+
+    pub async fn pass(&mut self) -> anyhow::Result<()> {
+        let _lock = self.home.lock("publish").await?;
+        let stamps = self.stamps().await?;
+        let names: Vec<String> = stamps.keys().cloned().collect();
+        if self
+            .published
+            .as_ref()
+            .is_none_or(|published| published.keys().any(|name| !stamps.contains_key(name)))
+        {
+            for connector in self.store.unpublish_except(&self.home.identity, &names).await? {
+                tracing::info!(connector, "removed, since its folder is gone; its data is kept");
+            }
+        }
+        let mut published = self.published.take().unwrap_or_default();
+        published.retain(|name, _| stamps.contains_key(name));
+        let mut outcome = Ok(());
+        for (name, stamp) in stamps {
+            if published.get(&name) == Some(&stamp) {
+                continue;
+            }
+            match self.publish(&name).await.with_context(|| format!("the connector {name}")) {
+                Ok(()) => drop(published.insert(name, stamp)),
+                Err(error) => outcome = Err(error),
+            }
+        }
+        self.published = Some(published);
+        outcome
+    }
+
+    async fn publish(&self, name: &str) -> anyhow::Result<()> {
+        let (path, zone) = (self.home.connectors().join(name), self.zone.clone());
+        let (folder, path) =
+            tokio::task::spawn_blocking(move || (Folder::read(&path, &zone), path)).await?;
+        for diagnostic in folder.diagnostics.iter().filter(|diagnostic| diagnostic.is_error()) {
+            tracing::warn!("{name}/{diagnostic}");
+        }
+        let variables = dotenv::variables(&self.home.path)?;
+        // Credentials go in first, so that no schedule or webhook finds its skill without them.
+        let published = async {
+            self.store.own(&self.home.identity, &folder).await?;
+            intake::take_in(&self.store, &folder, &path, &variables).await?;
+            self.store.publish(&folder).await
+        };
+        match published.await {
+            Err(Error::Invalid(owned_elsewhere)) => tracing::warn!("{owned_elsewhere}"),
+            published => published.inspect(|()| {
+                tracing::info!(connector = name, skills = folder.skills.len(), "published")
+            })?,
+        }
+        Ok(())
+    }
+
+    /// For each folder, a number that changes with anything that publishing it reads.
+    async fn stamps(&self) -> anyhow::Result<BTreeMap<String, u64>> {
+        let (root, dotenv) = (self.home.connectors(), self.home.path.join(".env"));
+        let instances: Vec<_> =
+            self.store.instances().await?.into_iter().map(|settings| settings.instance).collect();
+        let scan = move || {
+            let entries = match fs::read_dir(&root) {
+                Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+                    return Ok(BTreeMap::new());
+                }
+                entries => entries.with_context(|| format!("cannot read {}", root.display()))?,
+            };
+            let mut stamps = BTreeMap::new();
+            for entry in entries {
+                let (path, mut hasher) = (entry?.path(), DefaultHasher::new());
+                let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+                if path.is_dir() && !name.starts_with('.') {
+                    instances
+                        .iter()
+                        .filter(|instance| instance.connector == name && !instance.name.is_empty())
+                        .for_each(|instance| instance.hash(&mut hasher));
+                    stamp_folder(&path, &dotenv, &mut hasher);
+                    stamps.insert(name, hasher.finish());
+                }
+            }
+            Ok(stamps)
+        };
+        tokio::task::spawn_blocking(scan).await?
+    }
+}
+
+fn stamp_folder(folder: &Path, dotenv: &Path, hasher: &mut DefaultHasher) {
+    let below = |name| {
+        files_under(&folder.join(name))
+            .unwrap_or_default()
+            .into_iter()
+            .map(move |file| folder.join(name).join(file))
+    };
+    for path in [dotenv.to_owned(), folder.join("manifest.json")]
+        .into_iter()
+        .chain(below("skills"))
+        .chain(below("auth"))
+    {
+        let stamp = fs::metadata(&path)
+            .ok()
+            .map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec()));
+        (path, stamp).hash(hasher);
+    }
+}

@@ -1,0 +1,56 @@
+//! Errors as callers see them: a status, and JSON with an `error` string.
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+
+#[derive(Debug)]
+pub(crate) struct Error {
+    pub status: StatusCode,
+    message: String,
+}
+
+impl Error {
+    pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
+        Self { status, message: message.into() }
+    }
+
+    pub fn bad_request(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, message)
+    }
+}
+
+impl From<errand_connector::Invalid> for Error {
+    fn from(invalid: errand_connector::Invalid) -> Self {
+        Self::bad_request(invalid.0)
+    }
+}
+
+impl From<errand_store::Error> for Error {
+    fn from(error: errand_store::Error) -> Self {
+        match error {
+            errand_store::Error::NotFound(message) => Self::new(StatusCode::NOT_FOUND, message),
+            errand_store::Error::Invalid(message) => Self::bad_request(message),
+            // The cause is the operator's business, not the caller's.
+            error => {
+                tracing::error!(%error, "cannot serve a request");
+                Self::new(
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    "Errand cannot use its database just now; try again",
+                )
+            }
+        }
+    }
+}
+
+impl From<axum::extract::rejection::PathRejection> for Error {
+    fn from(rejection: axum::extract::rejection::PathRejection) -> Self {
+        Self::bad_request(rejection.body_text())
+    }
+}
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        (self.status, Json(serde_json::json!({ "error": self.message }))).into_response()
+    }
+}

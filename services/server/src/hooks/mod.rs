@@ -1,0 +1,111 @@
+//! `POST /hooks/{connector}/{skill}`: verify, filter, deduplicate, and answer once the run is durable.
+
+mod payload;
+mod signature;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::RawQuery;
+use axum::http::{HeaderMap, StatusCode};
+use errand_connector::expr::{Scope, Variable};
+use errand_connector::skill::{Scheme, Webhook};
+use errand_connector::{Object, text};
+use errand_store::{Enqueued, Origin, Target};
+use serde_json::{Value, json};
+
+use self::signature::Delivery;
+use crate::body::{self, SkillPath, header};
+use crate::error::Error;
+use crate::{App, State};
+
+pub(crate) async fn receive(
+    app: State,
+    path: SkillPath,
+    RawQuery(query): RawQuery,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Json<Value>, Error> {
+    let received = accept(&app, path, query.as_deref().unwrap_or_default(), &headers, body).await;
+    let outcome = match &received {
+        Ok((outcome, _)) => *outcome,
+        Err(error) if error.status == StatusCode::UNAUTHORIZED => "unverified",
+        Err(error) if error.status.is_client_error() => "refused",
+        Err(_) => "failed",
+    };
+    metrics::counter!("errand_webhooks_total", "outcome" => outcome).increment(1);
+    received.map(|(_, reply)| Json(reply))
+}
+
+async fn accept(
+    app: &App,
+    path: SkillPath,
+    query: &str,
+    headers: &HeaderMap,
+    body: Body,
+) -> Result<(&'static str, Value), Error> {
+    // A stranger learns nothing of which skills there are.
+    let no_hook =
+        || Error::new(StatusCode::NOT_FOUND, "there is no webhook here; `errand hooks` lists them");
+    let target = match app.store.target(&body::address(path)?).await {
+        Err(errand_store::Error::NotFound(_)) => return Err(no_hook()),
+        target => target?,
+    };
+    let hook = target.definition.skill.triggers.webhook.as_ref().ok_or_else(no_hook)?;
+    let body = body::read(headers, body).await?;
+    let (delivery, now) = (Delivery { headers, query, body: &body }, jiff::Timestamp::now());
+    let secret = secret(app, &target, hook).await?;
+    delivery
+        .verify(&hook.scheme, &secret, hook.window, now)
+        .map_err(|problem| Error::new(StatusCode::UNAUTHORIZED, problem))?;
+
+    let payload = payload::parse(headers, &body)?;
+    if matches!(hook.scheme, Scheme::Slack) && payload["type"] == "url_verification" {
+        return Ok(("handshake", json!({ "challenge": payload["challenge"] })));
+    }
+    let visible: Object = headers
+        .keys()
+        .filter_map(|name| Some((name.to_string(), header(headers, name.as_str())?.into())))
+        .collect();
+    let scope = Scope::new(&Object::new(), &target.config).with(Variable::Headers, visible);
+    let scope = scope.at(&now.to_zoned_datetime(target.definition.skill.timezone.clone()));
+    if !hook.filter.as_ref().map_or(Ok(true), |filter| filter.holds(&payload, &scope))? {
+        return Ok(("filtered", json!({ "id": null, "filtered": true })));
+    }
+    let mut inputs = Object::new();
+    for (name, select) in &hook.inputs {
+        inputs.insert(name.clone(), select.value(&payload, &scope)?);
+    }
+    let own_id =
+        hook.id.as_ref().map(|id| id.one(&payload, &scope)).transpose()?.filter(|id| !id.is_null());
+    let id = own_id
+        .map(|id| text::plain(&id).into_owned())
+        .or_else(|| delivery.id(&hook.scheme, &payload));
+    let run = target
+        .prepare(&inputs, Origin::Webhook { scheme: hook.scheme.name() })?
+        .carrying(&payload)
+        .once_for(id.as_deref());
+    let enqueued = app.door.submit(run).await?;
+    Ok((
+        if matches!(enqueued, Enqueued::New(_)) { "accepted" } else { "repeated" },
+        json!({ "id": enqueued.id() }),
+    ))
+}
+
+async fn secret(app: &App, target: &Target, hook: &Webhook) -> Result<String, Error> {
+    let Some(template) = &hook.secret else { return Ok(app.store.hook_token(&target.address)) };
+    let scope = Scope::new(&Object::new(), &target.config);
+    let wanted = target.definition.skill.credentials.wanted_without_inputs(&scope);
+    let credentials = app.store.credentials(&target.address.instance, &wanted).await?;
+    let secret = template
+        .header(&Value::Null, &scope.with_credentials(&credentials))?
+        .filter(|secret| !secret.is_empty());
+    // The sender tries again later, by when the operator may have set it.
+    secret.ok_or_else(|| {
+        let missing = wanted.iter().find(|wanted| !credentials.contains_key(&wanted.name));
+        let instruction = missing
+            .map(|missing| missing.instruction(&target.address.instance.to_string()))
+            .unwrap_or_default();
+        tracing::error!(skill = %target.address, "cannot verify a webhook: {instruction}");
+        Error::new(StatusCode::SERVICE_UNAVAILABLE, "this webhook's secret is not set up yet")
+    })
+}

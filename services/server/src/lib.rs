@@ -1,0 +1,67 @@
+//! Errand's HTTP face: webhooks, running a skill by request, and monitoring.
+
+mod body;
+mod error;
+mod hooks;
+mod monitoring;
+mod operator;
+mod tools;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::http::StatusCode;
+use axum::routing::{get, post};
+use errand_store::{Batcher, NewRun, Store};
+use metrics_exporter_prometheus::PrometheusHandle;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use crate::error::Error;
+pub use crate::monitoring::record_metrics;
+
+pub struct Options {
+    /// The operator's bearer token.
+    pub token: String,
+    pub metrics: PrometheusHandle,
+    /// Without it there are only the monitoring routes, as for a worker.
+    pub takes_work: bool,
+    /// Cancelled once the folders that were present at start are published.
+    pub published: CancellationToken,
+    pub stop: CancellationToken,
+}
+
+struct App {
+    store: Store,
+    /// Deliveries that arrive together share one commit.
+    door: Batcher<NewRun>,
+    options: Options,
+}
+
+type State = axum::extract::State<Arc<App>>;
+
+/// Serves until `options.stop`, then finishes the requests in hand.
+pub async fn serve(listener: TcpListener, store: Store, options: Options) -> std::io::Result<()> {
+    let (stop, takes_work) = (options.stop.clone(), options.takes_work);
+    let app = Arc::new(App { door: Batcher::new(store.clone()), store, options });
+    let mut routes = Router::new()
+        .route("/healthz", get(monitoring::health))
+        .route("/readyz", get(monitoring::readiness))
+        .route("/metrics", get(monitoring::metrics));
+    if takes_work {
+        routes = routes
+            .route("/hooks/{connector}/{skill}", post(hooks::receive))
+            .route("/v1/{connector}/{skill}", post(tools::call));
+    }
+    let routes = routes
+        .fallback(async || Error::new(StatusCode::NOT_FOUND, "there is no such route"))
+        .method_not_allowed_fallback(async || {
+            Error::new(StatusCode::METHOD_NOT_ALLOWED, "this route does not take that method")
+        })
+        .layer(axum::middleware::from_fn_with_state(app.clone(), operator::guard));
+    let listener =
+        axum::serve::ListenerExt::tap_io(listener, |connection| drop(connection.set_nodelay(true)));
+    axum::serve(listener, routes.with_state(app))
+        .with_graceful_shutdown(stop.cancelled_owned())
+        .await
+}
