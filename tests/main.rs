@@ -1,1 +1,23 @@
+//! The integration tests: the real binary, real processes and real Postgres. Only providers are
+//! faked, on loopback.
 
+mod audit;
+mod budgets;
+mod cli;
+mod cluster;
+mod credentials;
+mod effects;
+mod harness;
+#[cfg(feature = "interop")]
+mod interop;
+mod mirror;
+mod paging;
+mod private_postgres;
+mod queue;
+mod records;
+mod replies;
+mod requests;
+mod scheduling;
+mod steps;
+mod subprocess;
+mod webhooks;

@@ -51,13 +51,18 @@ impl Backend for Claims {
     fn poll_next(
         &mut self,
         context: &mut Context<'_>,
-        _: &WorkerContext,
+        worker: &WorkerContext,
     ) -> Poll<Option<Result<Self::Task, Infallible>>> {
         let task = |run: Claimed| {
             let id = TaskId::from_string(run.claim.run.to_string());
             Ok(TaskBuilder::new(run).task_id(id).build())
         };
-        self.0.poll_recv(context).map(|run| run.map(task))
+        let run = std::task::ready!(self.0.poll_recv(context));
+        // The end of its stream alone does not stop a worker.
+        if run.is_none() {
+            worker.stop().ok();
+        }
+        Poll::Ready(run.map(task))
     }
 
     fn poll_close(

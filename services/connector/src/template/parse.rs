@@ -128,7 +128,7 @@ impl Strings {
         let escaped = std::mem::take(&mut self.escaped);
         match (self.inside(), escaped, c) {
             (true, false, '\\') => self.escaped = true,
-            (true, false, '"') | (false, _, ')') => drop(self.open.pop()),
+            (true, false, '"') | (false, _, ')') => _ = self.open.pop(),
             (true, true, '(') | (false, _, '"' | '(') => self.open.push(c),
             _ => {}
         }

@@ -199,10 +199,10 @@ impl Quoting {
         while let Some(c) = chars.next() {
             match (self.open.last(), c) {
                 (Some('\''), '\'') | (Some('"'), '"') | (Some('('), ')') | (Some('#'), '\n') => {
-                    drop(self.open.pop())
+                    _ = self.open.pop()
                 }
                 (Some('\'' | '#'), _) => {}
-                (_, '\\') => drop(chars.next()),
+                (_, '\\') => _ = chars.next(),
                 (Some('"'), '(') if previous == '$' => self.open.push(c),
                 (Some('"'), _) => {}
                 (_, '#') if previous.is_whitespace() || text.starts_with('#') => self.open.push(c),

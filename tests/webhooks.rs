@@ -1,0 +1,165 @@
+//! Deliveries: verified on their raw bytes, deduplicated, and durable before they are answered.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use crate::harness::*;
+
+const SECRET: &str = "whsec_c2hhcmVkIHNlY3JldA==";
+
+fn hook(errand: &Errand, id: &str, block: &str) {
+    errand.skill(id, &format!("{{ runner: store, trigger: webhook, auth: [SECRET], outputs: [{id}.jsonl], webhook: {{ secret: '${{env.SECRET}}', {block} }} }}"));
+}
+
+/// The headers with which each scheme's sender signs `body` at `time`.
+fn signed(scheme: &str, body: &str, time: i64) -> Vec<(&'static str, String)> {
+    let mac = |message: &str| hmac_sha256(SECRET.as_bytes(), message);
+    match scheme {
+        "github" => vec![("x-hub-signature-256", format!("sha256={}", hex::encode(mac(body))))],
+        "todoist" => vec![("x-todoist-hmac-sha256", BASE64_STANDARD.encode(mac(body)))],
+        "hmac" => vec![("x-signature", hex::encode(mac(body)))],
+        "stripe" => vec![("stripe-signature", format!("t={time},v1=00,v1={}", hex::encode(mac(&format!("{time}.{body}")))))],
+        "slack" => vec![("x-slack-request-timestamp", time.to_string()), ("x-slack-signature", format!("v0={}", hex::encode(mac(&format!("v0:{time}:{body}")))))],
+        "standard" => {
+            let signature = BASE64_STANDARD.encode(hmac_sha256(b"shared secret", &format!("m1.{time}.{body}")));
+            vec![("webhook-id", "m1".into()), ("webhook-timestamp", time.to_string()), ("webhook-signature", format!("v1,AAAA v1,{signature}"))]
+        }
+        _ => unreachable!(),
+    }
+}
+
+fn deliver(server: &Daemon, skill: &str, headers: &[(&str, String)], body: &str) -> (u16, Value) {
+    let headers: Vec<_> = headers.iter().map(|(name, value)| (*name, value.as_str())).collect();
+    server.post(&format!("/hooks/demo/{skill}"), &headers, body)
+}
+
+fn now() -> i64 {
+    jiff::Timestamp::now().as_second()
+}
+
+#[test]
+fn case_21_every_scheme_verifies_the_raw_bytes() {
+    const BODY: &str = r#"{ "n": 1.0, "p": "a\/b" }"#;
+    let schemes = ["github", "standard", "stripe", "slack", "todoist", "hmac"];
+    let errand = Errand::new().with("SECRET", SECRET);
+    schemes.iter().for_each(|scheme| hook(&errand, scheme, &format!("verify: {scheme}")));
+    let server = errand.start("serve");
+    for scheme in schemes {
+        let headers = signed(scheme, BODY, now());
+        assert_eq!(deliver(&server, scheme, &headers, r#"{"n":1.0,"p":"a/b"}"#).0, 401, "{scheme}");
+        assert_eq!(deliver(&server, scheme, &[], BODY).0, 401, "{scheme}");
+        assert_eq!(deliver(&server, scheme, &headers, BODY).0, 200, "{scheme}");
+        wait_until("the record", || errand.read(&format!("data/{scheme}.jsonl")) == "{\"n\":1.0,\"p\":\"a/b\"}\n");
+    }
+    assert_eq!(errand.count("runs"), schemes.len());
+}
+
+#[test]
+fn a_signed_timestamp_must_be_recent_and_a_replay_makes_no_second_run() {
+    let errand = Errand::new().with("SECRET", SECRET);
+    let schemes = ["standard", "stripe", "slack"];
+    schemes.iter().for_each(|scheme| hook(&errand, scheme, &format!("verify: {scheme}")));
+    let server = errand.start("server");
+    for scheme in schemes {
+        for skew in [-400, 400] {
+            let (status, reply) = deliver(&server, scheme, &signed(scheme, "{}", now() + skew), "{}");
+            assert_eq!(status, 401);
+            assert_has(&reply["error"], "more than 5m from now");
+        }
+        let headers = signed(scheme, "{}", now() - 100);
+        let first = deliver(&server, scheme, &headers, "{}");
+        assert_eq!((first.0, &first), (200, &deliver(&server, scheme, &headers, "{}")));
+    }
+    assert_eq!(errand.count("runs"), 3);
+}
+
+#[test]
+fn case_22_one_event_under_three_delivery_ids_makes_one_run() {
+    const BODY: &str = r#"{"event_id":"e1"}"#;
+    let errand = Errand::new().with("SECRET", SECRET);
+    hook(&errand, "events", "verify: github, id: $.event_id");
+    let servers = [errand.start("server"), errand.start("server")];
+    let send = |n: usize| deliver(&servers[n % 2], "events", &[signed("github", BODY, 0), vec![("x-github-delivery", n.to_string())]].concat(), BODY);
+    let [a, b] = std::thread::scope(|threads| [0, 1].map(|n| threads.spawn(move || send(n))).map(|thread| thread.join().unwrap()));
+    assert_eq!((a.0, &a, &a), (200, &b, &send(2)));
+    // Accepted means durable: the run outlives its server.
+    drop(servers);
+    assert_eq!(errand.sql("SELECT id FROM runs"), [a.1["id"].as_str().unwrap()]);
+}
+
+#[test]
+fn a_hook_without_a_scheme_needs_its_generated_token() {
+    let errand = Errand::new();
+    errand.skill("open", "{ runner: store, trigger: webhook }");
+    errand.skill("plain", "runner: store");
+    let token = errand.json("hooks")[0]["token"].as_str().unwrap().to_owned();
+    let server = errand.start("server");
+    for headers in [vec![], vec![("authorization", "Bearer operator")], vec![("x-errand-token", &token[1..])]] {
+        assert_eq!(server.post("/hooks/demo/open", &headers, "{}").0, 401);
+    }
+    assert_eq!(server.post(&format!("/hooks/demo/open?token={token}"), &[], "{}").0, 200);
+    assert_eq!(server.post("/hooks/demo/open", &[("authorization", &format!("Bearer {token}"))], "{}").0, 200);
+    assert_eq!(server.post(&format!("/hooks/demo/plain?token={token}"), &[], "{}").0, 404);
+    assert_eq!(errand.count("runs"), 2, "with no id, equal bodies are separate events");
+}
+
+#[test]
+fn a_hook_whose_secret_is_not_set_accepts_nothing() {
+    let errand = Errand::new();
+    hook(&errand, "events", "verify: github");
+    let server = errand.start("server");
+    let empty_key = format!("sha256={}", hex::encode(hmac_sha256(b"", "{}")));
+    assert_eq!(server.post("/hooks/demo/events", &[("x-hub-signature-256", &empty_key)], "{}").0, 503);
+    assert_has(server.log(), "the credential SECRET is not set");
+}
+
+#[test]
+fn a_filter_drops_deliveries_and_the_rest_become_checked_inputs() {
+    let errand = Errand::new().with("SECRET", SECRET);
+    errand.skill("issues", r#"
+        runner: store
+        trigger: webhook
+        auth: [SECRET]
+        inputs: [{ name: repo, required: true }, { name: number, type: integer }]
+        webhook:
+          verify: token
+          header: X-Gitlab-Token
+          secret: ${env.SECRET}
+          filter: headers["x-event"] == "issue" and .action != "closed"
+          inputs: { repo: $.repo.name, number: $.number }"#);
+    let server = errand.start("server");
+    let send = |event: &str, body: Value| server.post("/hooks/demo/issues", &[("x-gitlab-token", SECRET), ("x-event", event)], body.to_string());
+    assert_eq!(send("ping", json!({})), (200, json!({ "id": null, "filtered": true })));
+    assert_eq!(send("issue", json!({ "action": "closed" })).1["filtered"], true);
+    assert_eq!(send("issue", json!({})), (400, json!({ "error": "issues needs the input `repo`" })));
+    assert_eq!(send("issue", json!({ "repo": { "name": "${env.SECRET}" }, "number": "7" })).0, 200);
+    assert_eq!(errand.sql("SELECT inputs FROM runs"), [r#"{"repo":"${env.SECRET}","number":7}"#]);
+}
+
+#[test]
+fn forms_are_read_and_bad_bodies_refused() {
+    let errand = Errand::new().with("SECRET", SECRET);
+    hook(&errand, "slack", "verify: slack");
+    let server = errand.start("server");
+    let send = |kind: &str, body: &str| deliver(&server, "slack", &[signed("slack", body, now()), vec![("content-type", kind.into())]].concat(), body);
+    let form = "application/x-www-form-urlencoded";
+    assert_eq!(send(form, "text=a+b%26c&tag=1&tag=2").0, 200);
+    assert_eq!(send(form, "payload=%7B%22n%22%3A1.50%7D").0, 200);
+    assert_eq!(errand.sql("SELECT payload FROM runs ORDER BY id"), [r#"{"text":"a b&c","tag":["1","2"]}"#, r#"{"n":1.50}"#]);
+    assert_eq!(send("application/json", r#"{"type":"url_verification","challenge":"c"}"#), (200, json!({ "challenge": "c" })));
+    assert_eq!(send("application/json", "{").0, 400);
+    assert_eq!(send("application/json", &"[".repeat(100_000)).0, 400);
+    assert_eq!(errand.count("runs"), 2);
+}
+
+#[test]
+fn an_oversized_delivery_is_refused_before_it_is_read() {
+    use std::io::{Read, Write};
+    let errand = Errand::new().with("SECRET", SECRET);
+    hook(&errand, "events", "verify: github");
+    let server = errand.start("server");
+    let mut stream = std::net::TcpStream::connect(server.url("").trim_start_matches("http://")).unwrap();
+    write!(stream, "POST /hooks/demo/events HTTP/1.1\r\nhost: x\r\ncontent-length: {}\r\n\r\n", (25 << 20) + 1).unwrap();
+    let mut status = [0; 12];
+    stream.read_exact(&mut status).unwrap();
+    assert_eq!(&status, b"HTTP/1.1 413");
+}
