@@ -69,6 +69,8 @@ CREATE TABLE skills (
     concurrency integer,
     rate_count integer,
     rate_period interval,
+    -- It takes a path, so only its own home can fire its schedule.
+    is_local boolean NOT NULL,
     published_at timestamptz NOT NULL DEFAULT now(),
     PRIMARY KEY (connector, id)
 );

@@ -54,7 +54,8 @@ END $$;
 
 -- Takes one permit from each of a lane's buckets, or none and says when to ask again.
 CREATE FUNCTION rate_take(
-    p_lane integer, p_pause_keys text[], OUT retry_at timestamptz, OUT buckets text[], OUT numbers bigint[]
+    p_lane integer, p_pause_keys text[], p_pauses_lane boolean,
+    OUT retry_at timestamptz, OUT buckets text[], OUT numbers bigint[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
     v_rates lane_rates[] := ARRAY(SELECT r FROM lane_rates r WHERE lane = p_lane ORDER BY bucket);
@@ -67,7 +68,8 @@ BEGIN
     SELECT max(until) INTO retry_at FROM rate_pauses WHERE key = ANY (p_pause_keys) AND until > now();
     IF retry_at IS NOT NULL THEN
         -- The lane's other runs can wait in the queue instead of finding this out one by one.
-        UPDATE lanes SET paused_until = retry_at WHERE id = p_lane AND paused_until < retry_at;
+        -- They look again each minute, in case the credential has been replaced.
+        UPDATE lanes SET paused_until = least(retry_at, now() + interval '1 min') WHERE id = p_lane AND p_pauses_lane;
         RETURN;
     END IF;
     FOREACH v_rate IN ARRAY v_rates LOOP

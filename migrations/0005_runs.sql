@@ -218,7 +218,7 @@ END $$;
 
 -- Leave for a run's next request: 'granted', 'wait', 'spent' (its budget of requests) or 'fenced'.
 CREATE FUNCTION runs_permit(
-    p_run bigint, p_claim uuid, p_most_requests integer, p_pause_keys text[],
+    p_run bigint, p_claim uuid, p_most_requests integer, p_pause_keys text[], p_pauses_lane boolean,
     OUT verdict text, OUT wait_seconds double precision, OUT buckets text[], OUT numbers bigint[]
 ) LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
@@ -230,7 +230,7 @@ BEGIN
     IF verdict IS NOT NULL THEN
         RETURN;
     END IF;
-    v_taken := rate_take(v_run.lane, p_pause_keys);
+    v_taken := rate_take(v_run.lane, p_pause_keys, p_pauses_lane);
     IF v_taken.retry_at IS NOT NULL THEN
         verdict := 'wait';
         wait_seconds := extract(epoch FROM v_taken.retry_at - clock_timestamp());

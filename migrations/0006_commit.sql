@@ -1,10 +1,8 @@
 -- How an attempt ends: its writes, its cursor, its outcome and its audit entry, all or nothing.
 
-CREATE TYPE sealed_credential AS (name text, sealed bytea);
-
 CREATE TYPE run_writes AS (
-    run bigint, claim uuid, pass uuid, batches integer, began timestamptz, snapshots snapshot[],
-    cursor_name text, cursor_value text, credentials sealed_credential[]
+    run bigint, claim uuid, pass uuid, batches integer, began timestamptz, is_event boolean, snapshots snapshot[],
+    cursor_name text, cursor_value text, cursor_sealed bytea
 );
 
 CREATE TYPE run_outcome AS (
@@ -25,17 +23,15 @@ BEGIN
     IF (SELECT count(*) FROM staged_batches WHERE (run, pass) = (p.run, p.pass)) <> p.batches THEN
         RAISE EXCEPTION 'what the run had staged was lost in a crash of Postgres' USING ERRCODE = 'ER001';
     END IF;
-    v_tally := staged_apply(v_lane.connector, v_lane.instance, p.run, p.pass, p.snapshots, p.began);
+    v_tally := staged_apply(v_lane.connector, v_lane.instance, p.run, p.pass, p.snapshots,
+        ROW(p.began, p.cursor_name IS NULL, p.is_event));
     IF p.cursor_value IS NOT NULL THEN
-        INSERT INTO cursors (connector, instance, name, value)
-        VALUES (v_lane.connector, v_lane.instance, p.cursor_name, p.cursor_value)
-        ON CONFLICT (connector, instance, name) DO UPDATE SET value = excluded.value, updated_at = now();
+        INSERT INTO cursors (connector, instance, name, value, sealed)
+        VALUES (v_lane.connector, v_lane.instance, p.cursor_name, p.cursor_value, p.cursor_sealed)
+        ON CONFLICT (connector, instance, name) DO UPDATE SET value = excluded.value, sealed = excluded.sealed, updated_at = now();
     ELSE
         DELETE FROM cursors WHERE (connector, instance, name) = (v_lane.connector, v_lane.instance, p.cursor_name);
     END IF;
-    INSERT INTO credentials (owner, instance, name, sealed)
-    SELECT v_lane.connector, v_lane.instance, name, sealed FROM unnest(p.credentials)
-    ON CONFLICT (owner, instance, name) DO UPDATE SET sealed = excluded.sealed, is_taken_in = false, updated_at = now();
     UPDATE runs SET added = added + v_tally.added, updated = updated + v_tally.updated, removed = removed + v_tally.removed,
         files = ARRAY(SELECT unnest(files) UNION SELECT unnest(v_tally.files) ORDER BY 1 LIMIT 100), progress = NULL
     WHERE id = p.run;

@@ -12,6 +12,8 @@ use crate::postgres::Cluster;
 use crate::settings::Settings;
 
 pub const KEY_FILE: &str = "key";
+/// Holds a new key from before the database is sealed with it until it has replaced the old one.
+pub const NEXT_KEY_FILE: &str = "key.next";
 
 pub struct Session {
     pub settings: Settings,
@@ -46,6 +48,10 @@ impl Session {
                 });
             }
         };
+        // A rotation that was cut short after its commit is finished here.
+        if next_key(&home).is_some_and(|key| store.is_opened_by(&key)) {
+            std::fs::rename(home.path.join(NEXT_KEY_FILE), home.path.join(KEY_FILE)).ok();
+        }
         let user = std::env::var("USER")
             .unwrap_or_else(|_| rustix::process::getuid().as_raw().to_string());
         Ok(Self { actor: format!("cli:{user}@{}", home.host), settings, home, store, cluster })
@@ -57,7 +63,7 @@ impl Session {
     }
 
     pub fn publisher(&self) -> Publisher {
-        Publisher::new(self.store.clone(), self.home.clone(), self.settings.timezone.clone())
+        Publisher::new(self.store.clone(), self.home.clone(), self.settings.zone())
     }
 
     /// Brings a connector's files up to what has been committed.
@@ -78,7 +84,14 @@ impl Session {
 
     pub fn worker_options(&self, only: Option<RunId>) -> errand_worker::Options {
         let Settings { concurrency, lease, drain, .. } = self.settings;
-        errand_worker::Options { host: self.home.host.clone(), concurrency, lease, drain, only }
+        errand_worker::Options {
+            host: self.home.host.clone(),
+            concurrency,
+            lease,
+            drain,
+            only,
+            recorder: None,
+        }
     }
 
     pub fn folder(&self, connector: &str) -> std::path::PathBuf {
@@ -110,7 +123,7 @@ fn connect_options(url: &str) -> anyhow::Result<PgConnectOptions> {
     options.ok_or_else(|| exit::invalid("DATABASE_URL should look like postgres://user:password@host:5432/database, with special characters percent-encoded"))
 }
 
-fn key(settings: &Settings, home: &Home, database_is_new: bool) -> anyhow::Result<Key> {
+fn key(settings: &Settings, home: &Home, database_is_new: bool) -> anyhow::Result<Vec<Key>> {
     const SHORTEST_GOOD_KEY: usize = 20;
     if let Some(key) = &settings.key {
         if database_is_new && key.len() < SHORTEST_GOOD_KEY {
@@ -118,10 +131,15 @@ fn key(settings: &Settings, home: &Home, database_is_new: bool) -> anyhow::Resul
                 "ERRAND_KEY is short enough to guess; `openssl rand -hex 32` makes a good one"
             );
         }
-        return Ok(Key::from_secret(key));
+        return Ok(vec![Key::from_secret(key)]);
     }
     if !database_is_new && !Path::exists(&home.path.join(KEY_FILE)) {
         return Err(anyhow!(errand_store::Error::WrongKey).context("this home has no key"));
     }
-    Ok(Key::from_secret(&home.secret(KEY_FILE).context("cannot use the file `key` in the home")?))
+    let own = home.secret(KEY_FILE).context("cannot use the file `key` in the home")?;
+    Ok([Key::from_secret(&own)].into_iter().chain(next_key(home)).collect())
+}
+
+fn next_key(home: &Home) -> Option<Key> {
+    Some(Key::from_secret(&std::fs::read_to_string(home.path.join(NEXT_KEY_FILE)).ok()?))
 }

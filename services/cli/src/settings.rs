@@ -62,7 +62,7 @@ pub struct Settings {
     pub token: Option<String>,
     pub guard: Guard,
     pub listen: Option<String>,
-    pub timezone: TimeZone,
+    pub timezone: Option<TimeZone>,
     pub concurrency: usize,
     pub lease: Duration,
     pub drain: Duration,
@@ -79,6 +79,19 @@ struct Sources {
 }
 
 impl Settings {
+    /// Where a scheduler notes its zone, so that a command from a shell with another `TZ` does not
+    /// move the schedules when it publishes.
+    pub fn scheduler_zone_file(&self) -> PathBuf {
+        self.home.join("state/timezone")
+    }
+
+    /// The zone for skills that name none.
+    pub fn zone(&self) -> TimeZone {
+        let schedulers =
+            || text::time_zone(&std::fs::read_to_string(self.scheduler_zone_file()).ok()?).ok();
+        self.timezone.clone().or_else(schedulers).unwrap_or_else(TimeZone::system)
+    }
+
     pub fn load(flags: Flags) -> anyhow::Result<Self> {
         let home = flags.home.or_else(|| {
             std::env::var_os("ERRAND_HOME").filter(|path| !path.is_empty()).map(PathBuf::from)
@@ -108,9 +121,7 @@ impl Settings {
                 .get("allow_hosts", flags.allow_hosts, Guard::allowing)?
                 .unwrap_or_default(),
             listen: sources.get("listen", flags.listen, text)?,
-            timezone: sources
-                .get("timezone", flags.timezone, text::time_zone)?
-                .unwrap_or_else(TimeZone::system),
+            timezone: sources.get("timezone", flags.timezone, text::time_zone)?,
             concurrency: sources.get("concurrency", flags.concurrency, concurrency)?.unwrap_or(16),
             lease: sources.get("lease", flags.lease, lease)?.unwrap_or(seconds(15)),
             drain: sources.get("drain", flags.drain, text::duration)?.unwrap_or(seconds(25)),

@@ -49,6 +49,10 @@ impl Change {
         }
     }
 
+    pub fn is_older_than(&self, other: &Self) -> bool {
+        self.version().zip(other.version()).is_some_and(|(own, others)| own < others)
+    }
+
     pub fn version(&self) -> Option<&str> {
         match self {
             Self::Put { version, .. } => version.as_deref(),

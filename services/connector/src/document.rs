@@ -56,6 +56,15 @@ impl Document {
 
     fn yaml(file: &str, text: &str) -> Result<Self, Diagnostic> {
         let syntax = |line, message| Diagnostic::error("syntax", file, message).at(line);
+        // Text pasted from a web page has these, and YAML would take them for part of a key.
+        if let Some(index) =
+            text.lines().position(|line| line.trim_start_matches([' ', '-']).starts_with('\u{a0}'))
+        {
+            return Err(syntax(
+                index + 1,
+                "this line is indented with non-breaking spaces; retype them".to_owned(),
+            ));
+        }
         let mut events = Vec::new();
         for event in Parser::new_from_str(text) {
             let (event, span) = event.map_err(|error| {

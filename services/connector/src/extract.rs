@@ -27,6 +27,22 @@ pub struct Record<'v> {
     pub version: Option<String>,
 }
 
+impl Page<'_> {
+    /// Keys records that have no key by `place` and their content, so that a page which is read
+    /// again adds only what is new, while equal records on one page stay apart.
+    pub fn key_by_content(&mut self, place: &Value) {
+        let mut occurrences = std::collections::HashMap::new();
+        for record in &mut self.records {
+            let digest = crate::text::digest(
+                serde_json::to_vec(&(place, &record.value)).unwrap_or_default(),
+            );
+            let occurrence: &mut usize = occurrences.entry(digest.clone()).or_default();
+            *occurrence += 1;
+            record.key = Some(format!("{}#{occurrence}", &digest[..32]));
+        }
+    }
+}
+
 impl Records {
     /// With no `each`, the records are `whole`: the value itself, or the rows of a table.
     pub fn extract<'v>(
@@ -60,6 +76,11 @@ impl Records {
             removed: self.removed_in(value, scope)?,
             cursor,
         })
+    }
+
+    /// For a reply that holds no records, but may say that one is gone.
+    pub fn removals<'v>(&self, value: &Value, scope: &Scope) -> Result<Page<'v>, Invalid> {
+        Ok(Page { removed: self.removed_in(value, scope)?, ..Page::default() })
     }
 
     /// Fails if `error_if` matches.

@@ -3,6 +3,7 @@
 //! Reading never stops at the first problem: it returns what parsed together with every
 //! [`Diagnostic`]. Nothing here knows the network or the database.
 
+mod auth_check;
 mod changes;
 mod definition;
 mod diagnostic;
@@ -20,6 +21,7 @@ pub mod skill;
 pub mod template;
 pub mod text;
 
+pub use auth_check::AuthCheck;
 pub use changes::{Change, Changes, Document};
 pub use definition::{Definition, Script, Source};
 pub use diagnostic::{Diagnostic, Level, nearest};

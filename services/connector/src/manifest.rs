@@ -6,7 +6,7 @@ use crate::document::Document;
 use crate::node::Node;
 use crate::oauth::OAuth;
 use crate::skill::{Budget, HttpDefaults, Op, Reader};
-use crate::{Diagnostic, Object, Schedule};
+use crate::{AuthCheck, Diagnostic, Object, Schedule};
 
 pub(crate) const FILE: &str = "manifest.json";
 const SCHEMA: u32 = 1;
@@ -26,6 +26,7 @@ pub struct Manifest {
     pub config: Object,
     pub http: HttpDefaults,
     pub oauth: Option<OAuth>,
+    pub auth_check: Option<AuthCheck>,
     pub budget: Budget,
     pub autonomy: Op,
     pub(crate) refresh: Option<Refresh>,
@@ -71,6 +72,9 @@ impl Manifest {
             http: http.unwrap_or_default(),
             oauth: root
                 .field("oauth", |node| OAuth::read(node, &mut Reader::for_manifest(root, &config))),
+            auth_check: root.field("auth_check", |node| {
+                AuthCheck::read(node, &mut Reader::for_manifest(root, &config))
+            }),
             budget: root.field("budget", |node| Some(Budget::read(node))).unwrap_or_default(),
             autonomy: root.field("autonomy", |node| node.choice(&Op::NAMES)).unwrap_or_default(),
             refresh: root.field("refresh", Refresh::read),
@@ -82,7 +86,9 @@ impl Manifest {
     pub fn variables(&self) -> impl Iterator<Item = &str> {
         let of_requests =
             self.http.credentials.variables.iter().map(|variable| variable.name.as_str());
-        of_requests.chain(self.oauth.iter().flat_map(OAuth::variables))
+        of_requests
+            .chain(self.oauth.iter().flat_map(OAuth::variables))
+            .chain(self.auth_check.iter().flat_map(AuthCheck::variables))
     }
 
     /// The defaults, with the operator's values over them.

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use crate::skill::{Input, InputType};
 use crate::{Diagnostic, Folder, Level, Skill, manifest, nearest};
 
 pub(crate) fn check(folder: &Folder) -> Vec<Diagnostic> {
@@ -10,8 +11,13 @@ pub(crate) fn check(folder: &Folder) -> Vec<Diagnostic> {
         .iter()
         .map(|(definition, source, _)| (&definition.skill, source.file.as_str()))
         .collect();
-    let mut problems =
-        [duplicate_ids(&skills), unshared_cursors(&skills), cycles(&skills)].concat();
+    let mut problems = [
+        duplicate_ids(&skills),
+        unshared_cursors(&skills),
+        cycles(&skills),
+        unfed_followers(&skills),
+    ]
+    .concat();
     // A name that is missing may belong to a skill that is broken just now.
     let level = if folder.is_valid() { Level::Error } else { Level::Warning };
     let ids = || skills.iter().map(|(skill, _)| skill.id.as_str());
@@ -103,4 +109,30 @@ fn cycles(skills: &[(&Skill, &str)]) -> Vec<Diagnostic> {
         None
     };
     skills.iter().filter_map(problem).collect()
+}
+
+/// A skill that runs `after` another gets its inputs from that run, and never a path.
+fn unfed_followers(skills: &[(&Skill, &str)]) -> Vec<Diagnostic> {
+    let mut problems = Vec::new();
+    for (skill, file) in skills {
+        for (id, line) in &skill.triggers.after {
+            let Some((leader, _)) = skills.iter().find(|(leader, _)| leader.id == *id) else {
+                continue;
+            };
+            let is_fed = |input: &Input| {
+                leader
+                    .inputs
+                    .iter()
+                    .any(|own| own.name == input.name && (own.required || own.default.is_some()))
+            };
+            let unfed = skill.inputs.iter().find(|input| {
+                input.kind == InputType::Path || (input.must_be_given() && !is_fed(input))
+            });
+            problems.extend(unfed.map(|input| {
+                let message = format!("a run of `{id}` cannot pass on the input `{}`; make it a required input there too, or give it a `default`. A path is never passed on", input.name);
+                Diagnostic::error("missing-input", file, message).at(*line)
+            }));
+        }
+    }
+    problems
 }

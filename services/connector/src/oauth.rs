@@ -39,11 +39,7 @@ impl OAuth {
             .field("grant", |node| node.choice(&grants))
             .unwrap_or(node.get("auth_url").is_some());
         let mut url = |key| reader.template(&node.require(key, "\"https://example.com/oauth\"")?);
-        let variable = |node: &Node| {
-            node.parse("invalid-credential", |name| {
-                Credentials::default().declare_variable(name).map(|()| name.to_owned())
-            })
-        };
+        let variable = Credentials::read_variable;
         if node.get("client_id").is_none() {
             node.require("client_id_env", "\"EXAMPLE_CLIENT_ID\"");
         }

@@ -18,8 +18,19 @@ pub struct Commit {
     pub snapshots: Vec<(String, String)>,
     /// A cursor's name and new value. Null removes it.
     pub cursor: Option<(String, Value)>,
-    /// Files under `auth/`, by path.
-    pub credentials: Vec<(String, Vec<u8>)>,
+}
+
+/// What a context may need to know about a request.
+#[derive(Debug, Clone, Copy)]
+pub struct Sending {
+    /// It changes something at the provider.
+    pub is_write: bool,
+    /// It must not be repeated, and the run is in doubt until [`Context::settle_effect`].
+    pub once: bool,
+    /// A run cannot park here: it would come back to the request before, and so for ever.
+    pub follows_redirect: bool,
+    /// It asks for the page after the previous reply, with no other request in between.
+    pub turns_page: bool,
 }
 
 #[async_trait]
@@ -29,6 +40,9 @@ pub trait Context: Sync {
     /// The values of those that are set.
     async fn credentials(&self, wanted: &[Wanted]) -> Result<BTreeMap<String, Vec<u8>>, Stop>;
 
+    /// Seals a file under `auth/` at once, whatever becomes of the run.
+    async fn save_credential(&self, name: &str, value: &[u8]) -> Result<(), Stop>;
+
     /// A current OAuth access token, other than one that the provider has just `rejected`.
     async fn access_token(&self, rejected: Option<&str>) -> Result<String, Stop>;
 
@@ -37,9 +51,8 @@ pub trait Context: Sync {
 
     async fn scripts(&self) -> Result<Vec<Script>, Stop>;
 
-    /// Sends one request within the budgets. With `once` it has an effect that must not be
-    /// repeated, and the run is in doubt until [`Self::settle_effect`].
-    async fn send(&self, request: &Request, once: bool) -> Result<Response, Stop>;
+    /// Sends one request within the budgets.
+    async fn send(&self, request: &Request, sending: Sending) -> Result<Response, Stop>;
 
     /// Like [`Self::send`], for work that is not a request of Errand's own.
     async fn admit(&self, once: bool) -> Result<(), Stop>;

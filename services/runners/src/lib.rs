@@ -6,6 +6,7 @@
 mod api;
 mod collector;
 mod context;
+pub mod rehearsal;
 mod reply;
 mod scopes;
 mod secrets;
@@ -19,7 +20,8 @@ use errand_connector::skill::Runner as Spec;
 use errand_connector::{Definition, Invalid, Object};
 use serde_json::Value;
 
-pub use crate::context::{Commit, Context};
+pub use crate::api::plain_request;
+pub use crate::context::{Commit, Context, Sending};
 pub use crate::secrets::Secrets;
 pub use crate::subprocess::search_path;
 

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use errand_connector::skill::Records;
 
-use crate::collector::Collector;
+use crate::collector::{Collector, Portion};
 use crate::reply::Reply;
 use crate::{Context, Done, Halt, Job, Runner};
 
@@ -24,7 +24,7 @@ impl Runner for Store<'_> {
             job.payload.clone()
         });
         self.0.reject_errors(&reply.value, &scope)?;
-        collector.take(self.0, &reply, &scope, false).await?;
+        collector.take(self.0, &reply, &scope, Portion::default()).await?;
         collector.end_step(None);
         Ok(collector.finish().await?)
     }

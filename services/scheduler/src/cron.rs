@@ -14,7 +14,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
 /// Fires what is due, and says how long until it is worth looking again.
 pub(crate) async fn fire_due(store: &Store, home: &Home) -> anyhow::Result<Duration> {
-    for due in store.due_schedules().await? {
+    for due in store.due_schedules(&home.identity).await? {
         match fire(store, home, &due).await {
             Err(error) if error.is_transient() => return Err(error.into()),
             Err(error) => {
@@ -24,7 +24,7 @@ pub(crate) async fn fire_due(store: &Store, home: &Home) -> anyhow::Result<Durat
             Ok(()) => {}
         }
     }
-    Ok(store.until_next_schedule().await?.unwrap_or(LONGEST_WAIT).min(LONGEST_WAIT))
+    Ok(store.until_next_schedule(&home.identity).await?.unwrap_or(LONGEST_WAIT).min(LONGEST_WAIT))
 }
 
 async fn fire(store: &Store, home: &Home, due: &DueSchedule) -> Result<(), Error> {

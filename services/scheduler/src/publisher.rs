@@ -66,7 +66,7 @@ impl Publisher {
         let (folder, path) =
             tokio::task::spawn_blocking(move || (Folder::read(&path, &zone), path)).await?;
         for diagnostic in folder.diagnostics.iter().filter(|diagnostic| diagnostic.is_error()) {
-            tracing::warn!("{name}/{diagnostic}");
+            tracing::warn!(target: "errand_diagnostics", "{name}/{diagnostic}");
         }
         let variables = dotenv::variables(&self.home.path)?;
         // Credentials go in first, so that no schedule or webhook finds its skill without them.

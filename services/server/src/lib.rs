@@ -1,6 +1,7 @@
 //! Errand's HTTP face: webhooks, running a skill by request, and monitoring.
 
 mod body;
+pub mod callback;
 mod error;
 mod hooks;
 mod monitoring;
@@ -24,6 +25,7 @@ pub struct Options {
     /// The operator's bearer token.
     pub token: String,
     pub metrics: PrometheusHandle,
+    pub client: errand_egress::Client,
     /// Without it there are only the monitoring routes, as for a worker.
     pub takes_work: bool,
     /// Cancelled once the folders that were present at start are published.
@@ -35,6 +37,7 @@ struct App {
     store: Store,
     /// Deliveries that arrive together share one commit.
     door: Batcher<NewRun>,
+    signing_keys: hooks::SigningKeys,
     options: Options,
 }
 
@@ -43,7 +46,12 @@ type State = axum::extract::State<Arc<App>>;
 /// Serves until `options.stop`, then finishes the requests in hand.
 pub async fn serve(listener: TcpListener, store: Store, options: Options) -> std::io::Result<()> {
     let (stop, takes_work) = (options.stop.clone(), options.takes_work);
-    let app = Arc::new(App { door: Batcher::new(store.clone()), store, options });
+    let app = Arc::new(App {
+        door: Batcher::new(store.clone()),
+        signing_keys: Default::default(),
+        store,
+        options,
+    });
     let mut routes = Router::new()
         .route("/healthz", get(monitoring::health))
         .route("/readyz", get(monitoring::readiness))

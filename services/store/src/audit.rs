@@ -4,7 +4,7 @@ use futures::{Stream, TryStreamExt};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{Error, MirrorFile, Result, RunId, Store, Time};
+use crate::{Error, Instance, MirrorFile, Result, RunId, Store, Time};
 
 /// `detail` and `writes` stay text, so that an entry which someone has mangled can still be shown.
 #[derive(Debug, Serialize, sqlx::FromRow)]
@@ -59,6 +59,22 @@ fn parse(json: Option<&str>) -> Value {
 }
 
 impl Store {
+    /// Notes something that happened outside any run.
+    pub async fn note(
+        &self,
+        event: &str,
+        actor: &str,
+        instance: &Instance,
+        skill: Option<(&str, &str)>,
+        detail: &Value,
+    ) -> Result<()> {
+        let (skill, version) = skill.unzip();
+        sqlx::query("INSERT INTO audit (event, actor, connector, instance, skill, version, detail) VALUES ($1, $2, $3, $4, $5, $6, $7)")
+            .bind(event).bind(actor).bind(&instance.connector).bind(&instance.name).bind(skill).bind(version).bind(detail.to_string())
+            .execute(self.pool()).await?;
+        Ok(())
+    }
+
     /// Newest first.
     pub async fn audit(&self, filter: &AuditFilter) -> Result<Vec<AuditEntry>> {
         Ok(sqlx::query_as(

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use errand_connector::expr::Scope;
 use errand_connector::skill::Op;
 use errand_connector::{Definition, Diagnostic, Object, Script, Source, nearest};
 use serde::Serialize;
@@ -26,6 +27,8 @@ pub struct Target {
     pub definition: Arc<Definition>,
     pub config: Object,
     pub autonomy: Op,
+    /// Holds `config`, so that a firing of many runs does not copy it for each.
+    pub scope: Scope,
 }
 
 #[derive(Debug, Serialize, sqlx::FromRow)]
@@ -40,6 +43,15 @@ pub struct SkillSummary {
     #[serde(flatten)]
     #[sqlx(flatten)]
     pub health: Health,
+}
+
+#[derive(sqlx::FromRow)]
+struct TargetRow {
+    lane: Lane,
+    version: String,
+    enabled: bool,
+    autonomy: Option<String>,
+    config: Json<Object>,
 }
 
 #[derive(Default)]
@@ -74,8 +86,8 @@ impl Store {
     /// [`Self::target`], never from the cache.
     pub async fn fresh_target(&self, address: &Address) -> Result<Arc<Target>> {
         let read_at = Instant::now();
-        let row: Option<(Lane, String, bool, Option<String>, Json<Object>)> = sqlx::query_as(
-            "SELECT l.id, s.version, i.enabled, i.autonomy, i.config FROM lanes l
+        let row: Option<TargetRow> = sqlx::query_as(
+            "SELECT l.id AS lane, s.version, i.enabled, i.autonomy, i.config FROM lanes l
             JOIN skills s ON (s.connector, s.id) = (l.connector, l.skill) AND s.active
             JOIN instances i ON (i.connector, i.name) = (l.connector, l.instance)
             WHERE (l.connector, l.instance, l.skill) = ($1, $2, $3)",
@@ -85,7 +97,7 @@ impl Store {
         .bind(&address.skill)
         .fetch_optional(self.pool())
         .await?;
-        let Some((lane, version, enabled, autonomy, Json(config))) = row else {
+        let Some(TargetRow { lane, version, enabled, autonomy, config: Json(config) }) = row else {
             return Err(self.explain_missing(address).await?);
         };
         if !enabled {
@@ -95,9 +107,11 @@ impl Store {
             )));
         }
         let definition = self.definition(&version).await?;
+        let config = definition.manifest.config_with(&config);
         let target = Arc::new(Target {
             address: address.clone(),
-            config: definition.manifest.config_with(&config),
+            scope: Scope::new(&Object::new(), &config),
+            config,
             autonomy: autonomy
                 .as_deref()
                 .and_then(Op::named)

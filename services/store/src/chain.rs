@@ -122,21 +122,25 @@ impl Store {
         Seal { number, last_entry, entries: marks.collect(), mac: mac.to_vec() }
     }
 
+    /// It is no upsert of files, which would use up an id with each seal.
     /// Of two sealers that race, one's seal stands and the other goes on from it.
     async fn insert_seal(&self, previous: &Seal, seal: &Seal) -> Result<()> {
         sqlx::query(
             "WITH sealed AS (INSERT INTO audit_seals VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING RETURNING number),
             entries AS (SELECT * FROM audit WHERE id > $5 AND id <= $2 AND EXISTS (TABLE sealed)),
-            logs AS (
-                INSERT INTO files (connector, instance, path, first_position, last_position)
-                SELECT connector, '', to_char(at AT TIME ZONE 'UTC', '\"_log/\"YYYY-MM-DD\".md\"'), min(id), max(id)
+            touched AS (
+                SELECT connector, '' AS instance, to_char(at AT TIME ZONE 'UTC', '\"_log/\"YYYY-MM-DD\".md\"') AS path,
+                    min(id) AS first, max(id) AS last, 0 AS rewrites
                 FROM entries WHERE run IS NOT NULL GROUP BY 1, 3
-                ON CONFLICT (connector, path) DO UPDATE SET last_position = excluded.last_position, is_stale = true
+                UNION
+                SELECT connector, instance, instance_path(instance, 'data/_meta.json'), 0, 0, 1
+                FROM entries WHERE run IS NOT NULL OR event = 'cursor-reset'
+            ), known AS (
+                UPDATE files f SET last_position = t.last, generation = generation + t.rewrites, is_stale = true
+                FROM touched t WHERE (f.connector, f.path) = (t.connector, t.path) RETURNING f.connector, f.path
             )
-            INSERT INTO files AS f (connector, instance, path)
-            SELECT DISTINCT connector, instance, instance_path(instance, 'data/_meta.json') FROM entries
-            WHERE run IS NOT NULL OR event = 'cursor-reset'
-            ON CONFLICT (connector, path) DO UPDATE SET generation = f.generation + 1, is_stale = true",
+            INSERT INTO files (connector, instance, path, first_position, last_position)
+            SELECT connector, instance, path, first, last FROM touched WHERE (connector, path) NOT IN (TABLE known)",
         )
         .bind(seal.number).bind(seal.last_entry).bind(&seal.entries).bind(&seal.mac).bind(previous.last_entry)
         .execute(self.pool()).await?;

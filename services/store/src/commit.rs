@@ -7,6 +7,7 @@ use uuid::Uuid;
 
 use crate::batch::Batch;
 use crate::claims::progress_label;
+use crate::records::cursor_label;
 use crate::{Claim, Claimed, Error, NewRun, Pass, Result, RunId, State, Store, Time, enqueue};
 
 /// What a pass commits besides its staged batches.
@@ -16,14 +17,15 @@ pub struct Writes {
     pub snapshots: Vec<(String, String)>,
     /// A cursor's name and value. Null removes it.
     pub cursor: Option<(String, Value)>,
-    pub credentials: Vec<(String, Vec<u8>)>,
+    /// What to show instead of a cursor that holds a credential.
+    pub redacted_cursor: Option<Value>,
 }
 
 pub enum Ending {
     Succeeded {
         result: Value,
         pass: Pass,
-        writes: Writes,
+        writes: Box<Writes>,
         followers: Vec<NewRun>,
     },
     Failed {
@@ -46,7 +48,10 @@ pub enum Ending {
         progress: Option<Vec<u8>>,
     },
     /// The worker is stopping, and hands the run back.
-    Released,
+    /// What it was claimed with stays good only until a checkpoint.
+    Released {
+        keeps_progress: bool,
+    },
 }
 
 pub struct Outcome {
@@ -91,10 +96,11 @@ struct WritesRow {
     pass: Uuid,
     batches: i32,
     began: Time,
+    is_event: bool,
     snapshots: Vec<SnapshotRow>,
     cursor_name: Option<String>,
     cursor_value: Option<String>,
-    credentials: Vec<CredentialRow>,
+    cursor_sealed: Option<Vec<u8>>,
 }
 
 #[derive(Clone, sqlx::Type)]
@@ -102,13 +108,6 @@ struct WritesRow {
 struct SnapshotRow {
     dataset: String,
     partition: String,
-}
-
-#[derive(Clone, sqlx::Type)]
-#[sqlx(type_name = "sealed_credential")]
-struct CredentialRow {
-    name: String,
-    sealed: Vec<u8>,
 }
 
 impl Ending {
@@ -121,7 +120,7 @@ impl Ending {
             Self::Cancelled => "cancelled",
             Self::Retry { .. } => "retrying",
             Self::Parked { .. } => "parked",
-            Self::Released => "released",
+            Self::Released { .. } => "released",
         }
     }
 
@@ -175,16 +174,16 @@ impl Store {
                 wait("its next attempt".into(), delay, progress)
             }
             Ending::Parked { reason, delay, progress } => wait(reason, delay, progress),
-            Ending::Released => row.progress = run.progress.clone(),
+            Ending::Released { keeps_progress } => {
+                row.progress = run.progress.clone().filter(|_| keeps_progress)
+            }
             Ending::Failed { .. } => row.state = State::Failed,
             Ending::Uncertain { .. } => row.state = State::Uncertain,
             Ending::Cancelled => row.state = State::Cancelled,
             Ending::Succeeded { result, pass, writes, followers } => {
                 (row.state, row.result) = (State::Succeeded, Some(result.to_string()));
-                let has_writes = pass.batches > 0
-                    || writes.cursor.is_some()
-                    || !writes.snapshots.is_empty()
-                    || !writes.credentials.is_empty();
+                let has_writes =
+                    pass.batches > 0 || writes.cursor.is_some() || !writes.snapshots.is_empty();
                 finish.writes = has_writes.then(|| self.writes_row(run, pass, &writes));
                 finish.followers = followers;
             }
@@ -209,9 +208,12 @@ impl Store {
     }
 
     fn writes_row(&self, run: &Claimed, pass: Pass, writes: &Writes) -> WritesRow {
-        let seal = |(name, value): &(String, Vec<u8>)| CredentialRow {
-            name: name.clone(),
-            sealed: self.seal_credential(&run.address.instance, name, value),
+        let cursor = writes.cursor.as_ref().filter(|(_, value)| !value.is_null());
+        let seal = |(name, value): &(String, Value)| {
+            self.0
+                .vault
+                .root
+                .seal(&cursor_label(&run.address.instance, name), value.to_string().as_bytes())
         };
         WritesRow {
             run: run.claim.run,
@@ -219,6 +221,7 @@ impl Store {
             pass: pass.id,
             batches: pass.batches,
             began: pass.began,
+            is_event: run.light,
             snapshots: writes
                 .snapshots
                 .iter()
@@ -226,12 +229,9 @@ impl Store {
                 .map(|(dataset, partition)| SnapshotRow { dataset, partition })
                 .collect(),
             cursor_name: writes.cursor.as_ref().map(|(name, _)| name.clone()),
-            cursor_value: writes
-                .cursor
-                .as_ref()
-                .filter(|(_, value)| !value.is_null())
-                .map(|(_, value)| value.to_string()),
-            credentials: writes.credentials.iter().map(seal).collect(),
+            cursor_value: cursor
+                .map(|(_, value)| writes.redacted_cursor.as_ref().unwrap_or(value).to_string()),
+            cursor_sealed: cursor.filter(|_| writes.redacted_cursor.is_some()).map(seal),
         }
     }
 }

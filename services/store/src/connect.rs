@@ -1,6 +1,6 @@
 //! Opens the database: connections, migrations and the key.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use sqlx::migrate::{MigrateError, Migrator};
@@ -13,6 +13,10 @@ use crate::{Error, Key, Result, Shared, Store};
 
 static MIGRATIONS: Migrator = sqlx::migrate!("../../migrations");
 
+/// Tells this process's connections from those of the other Errand processes.
+static APPLICATION_NAME: LazyLock<String> =
+    LazyLock::new(|| format!("errand {:08x}", rand::random::<u32>()));
+
 const OLDEST_POSTGRES: u32 = 14;
 const CONNECTIONS: u32 = 8;
 const CONTROL_CONNECTIONS: u32 = 2;
@@ -21,23 +25,26 @@ const SESSION: &str = "SET jit = off; SET idle_in_transaction_session_timeout = 
 
 impl Store {
     /// Migrates the database and opens it. `key` is told whether the database is new, which is
-    /// the only time when making up a key is right.
+    /// the only time when making up a key is right. It gives the keys to try.
     pub async fn open<E: From<Error>>(
         options: PgConnectOptions,
-        key: impl FnOnce(bool) -> Result<Key, E>,
+        key: impl FnOnce(bool) -> Result<Vec<Key>, E>,
     ) -> Result<Self, E> {
-        let options = options.application_name("errand").disable_statement_logging();
+        let options = options.application_name(&APPLICATION_NAME).disable_statement_logging();
         let mut connection = options.connect().await.map_err(Error::from)?;
         migrate(&mut connection).await?;
         let existing = installation(&mut connection).await?;
-        let key = key(existing.is_none())?;
+        let keys = key(existing.is_none())?;
         let (installation, sealed_root) = match existing {
             Some(existing) => existing,
-            None => install(&mut connection, &key).await?,
+            None => install(&mut connection, keys.first().ok_or(Error::WrongKey)?).await?,
         };
         connection.close().await.ok();
         Ok(Self(Arc::new(Shared {
-            vault: Vault::open(key, &sealed_root)?,
+            vault: keys
+                .into_iter()
+                .find_map(|key| Vault::open(key, &sealed_root).ok())
+                .ok_or(Error::WrongKey)?,
             pool: pool(options.clone(), CONNECTIONS),
             control: pool(options, CONTROL_CONNECTIONS),
             installation,

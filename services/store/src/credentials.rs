@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use errand_connector::skill::Wanted;
 use serde::Serialize;
 
-use crate::{Instance, Result, Store, Time};
+use crate::{Claimed, Error, Instance, Result, Store, Time};
 
 /// What may be shown of a credential.
 #[derive(Debug, Serialize, sqlx::FromRow)]
@@ -92,6 +92,22 @@ impl Store {
         .bind(&instance.connector).bind(&instance.name).bind(name).bind(value.map(|value| self.seal_credential(instance, name, value)))
         .bind(actor).execute(self.pool()).await?;
         Ok(changed.rows_affected() == 1)
+    }
+
+    /// Saves a credential that a run was given, at once: it must survive whatever the run does next.
+    pub async fn save_credential(&self, run: &Claimed, name: &str, value: &[u8]) -> Result<()> {
+        let instance = &run.address.instance;
+        let saved = sqlx::query(
+            "WITH saved AS (
+                INSERT INTO credentials (owner, instance, name, sealed) SELECT $1, $2, $3, $4 FROM runs WHERE (id, claim) = ($5, $6)
+                ON CONFLICT (owner, instance, name) DO UPDATE SET sealed = $4, is_taken_in = false, updated_at = now() RETURNING name
+            )
+            INSERT INTO audit (event, actor, connector, instance, skill, version, run, detail)
+            SELECT 'credential-set', 'run:' || $5, $1, $2, $7, $8, $5, json_build_object('credentials', ARRAY[name]) FROM saved",
+        )
+        .bind(&instance.connector).bind(&instance.name).bind(name).bind(self.seal_credential(instance, name, value))
+        .bind(run.claim.run).bind(run.claim.token).bind(&run.address.skill).bind(&run.version).execute(self.pool()).await?;
+        if saved.rows_affected() == 1 { Ok(()) } else { Err(Error::Fenced) }
     }
 
     /// Drops the credentials that came from files which are now gone.

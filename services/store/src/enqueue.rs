@@ -1,6 +1,6 @@
 //! The one door: every trigger makes its run here.
 
-use errand_connector::expr::Scope;
+use errand_connector::expr::Variable;
 use errand_connector::skill::Caller;
 use errand_connector::text::{digest, indexable};
 use errand_connector::{Invalid, Object};
@@ -50,7 +50,7 @@ pub struct NewRun {
     idempotency_key: Option<String>,
     singleton: Option<String>,
     pub(crate) lock_key: Option<String>,
-    needs: Option<String>,
+    pub(crate) needs: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -79,7 +79,8 @@ impl Target {
             _ => (Caller::Other, None),
         };
         let inputs = skill.check_inputs(inputs, caller)?;
-        let exclusive = skill.exclusive_key(&Scope::new(&inputs, &self.config))?;
+        let exclusive =
+            skill.exclusive_key(&self.scope.clone().with(Variable::Input, inputs.clone()))?;
         let (priority, actor) = match origin {
             Origin::Command { actor, .. } | Origin::Api { actor } => (1, actor.to_owned()),
             Origin::Webhook { scheme } => (2, format!("webhook:{scheme}")),
@@ -123,6 +124,11 @@ impl NewRun {
         Self { payload: Some(payload.to_string()), ..self }
     }
 
+    /// Only a worker that has `need` may claim it.
+    pub fn needing(self, need: &str) -> Self {
+        Self { needs: Some(need.to_owned()), ..self }
+    }
+
     pub fn needs_approval(&self) -> bool {
         self.state == State::AwaitingApproval
     }
@@ -160,11 +166,14 @@ pub(crate) async fn insert(
     connection: &mut PgConnection,
     runs: &[NewRun],
 ) -> Result<Vec<Enqueued>> {
+    // No two runs share a `created_at`, by which the later of two events wins.
     // Inserting in the order of the keys keeps two batches with the same keys from deadlocking.
     let ids: Vec<Option<RunId>> = sqlx::query_scalar(
-        "WITH new AS MATERIALIZED (SELECT nextval('runs_id_seq') AS id, * FROM unnest($1)),
+        "WITH new AS MATERIALIZED (
+            SELECT nextval('runs_id_seq') AS id, now() + row_number() OVER () * interval '1 microsecond', * FROM unnest($1)
+        ),
         inserted AS (
-            INSERT INTO runs (id, lane, version, state, priority, actor, parent, inputs, payload, idempotency_key, singleton, lock_key, needs)
+            INSERT INTO runs (id, created_at, lane, version, state, priority, actor, parent, inputs, payload, idempotency_key, singleton, lock_key, needs)
             SELECT * FROM new ORDER BY lane, idempotency_key, id ON CONFLICT DO NOTHING RETURNING id
         )
         SELECT CASE WHEN id IN (TABLE inserted) THEN id END FROM new, pg_notify('errand', 'queued') ORDER BY id",

@@ -107,8 +107,10 @@ impl Store {
         Ok(())
     }
 
+    /// Bad news is void once a credential has changed.
     pub async fn connection(&self, instance: &Instance) -> Result<Option<Connection>> {
-        Ok(sqlx::query_as("SELECT status, message, checked_at FROM connections WHERE (connector, instance) = ($1, $2)")
+        Ok(sqlx::query_as("SELECT status, message, checked_at FROM connections c WHERE (connector, instance) = ($1, $2) AND (status = 'connected' OR NOT EXISTS (
+                SELECT FROM credentials WHERE (owner, instance) = ($1, $2) AND name <> 'oauth/access' AND updated_at > c.checked_at))")
             .bind(&instance.connector).bind(&instance.name).fetch_optional(self.pool()).await?)
     }
 }

@@ -182,14 +182,14 @@ async fn make_current(
         "WITH noted AS (
             INSERT INTO audit (event, actor, connector, skill, version) VALUES ('published', 'folder', $1, $2, $3)
         )
-        INSERT INTO skills VALUES ($1, $2, $3, $4, true, $5, $6, $7, $8, $9, $10, $11 * interval '1 s')
+        INSERT INTO skills VALUES ($1, $2, $3, $4, true, $5, $6, $7, $8, $9, $10, $11 * interval '1 s', $12)
         ON CONFLICT (connector, id) DO UPDATE SET version = $3, file = $4, active = true, light = $5, needs = $6,
             follows = $7, schedule = $8, concurrency = $9, rate_count = $10, rate_period = excluded.rate_period,
-            published_at = now()",
+            is_local = $12, published_at = now()",
     )
     .bind(&source.connector).bind(&skill.id).bind(&definition.version).bind(&source.file)
     .bind(skill.runner.as_ref().is_some_and(Runner::is_light)).bind(needs).bind(follows).bind(skill.schedule_text())
-    .bind(concurrency).bind(rate_count).bind(rate_seconds)
+    .bind(concurrency).bind(rate_count).bind(rate_seconds).bind(skill.takes_a_path())
     .execute(connection).await?;
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::claims::seconds;
-use crate::{Claim, Error, Result, Store};
+use crate::{Claim, Error, Lane, Result, Store};
 
 #[derive(Debug)]
 pub enum Admission {
@@ -19,31 +19,39 @@ pub struct Permit {
     numbers: Vec<i64>,
 }
 
+/// What a provider's request for a rest applies to.
+#[derive(Debug)]
+pub struct PauseKeys {
+    /// They stand for the credentials that a request carries.
+    pub keys: Vec<String>,
+    /// Whether every run of the skill has the same ones.
+    pub are_the_lanes: bool,
+}
+
 impl Store {
-    /// Asks leave for one request. `pause_keys` stand for the credentials that it carries.
+    /// Asks leave for one request.
     pub async fn permit(
         &self,
         claim: Claim,
         most_requests: Option<u32>,
-        pause_keys: &[String],
+        pause: &PauseKeys,
     ) -> Result<Admission> {
-        let (verdict, wait, buckets, numbers): (String, Option<f64>, Option<_>, Option<_>) =
-            sqlx::query_as("SELECT * FROM runs_permit($1, $2, $3, $4)")
-                .bind(claim.run)
-                .bind(claim.token)
-                .bind(most_requests.map(u32::cast_signed))
-                .bind(pause_keys)
-                .fetch_one(self.pool())
-                .await?;
-        match verdict.as_str() {
-            "granted" => Ok(Admission::Granted(Permit {
-                buckets: buckets.unwrap_or_default(),
-                numbers: numbers.unwrap_or_default(),
-            })),
-            "wait" => Ok(Admission::Wait(seconds(wait.unwrap_or_default()))),
-            "spent" => Ok(Admission::Spent),
-            _ => Err(Error::Fenced),
-        }
+        let verdict = sqlx::query_as("SELECT * FROM runs_permit($1, $2, $3, $4, $5)")
+            .bind(claim.run)
+            .bind(claim.token)
+            .bind(most_requests.map(u32::cast_signed))
+            .bind(&pause.keys)
+            .bind(pause.are_the_lanes);
+        admission(verdict.fetch_one(self.pool()).await?)
+    }
+
+    /// Asks leave for a dry run's request, which counts against the rates as any other does.
+    pub async fn permit_without_run(&self, lane: Lane, pause_keys: &[String]) -> Result<Admission> {
+        let verdict = sqlx::query_as(
+            "SELECT CASE WHEN retry_at IS NULL THEN 'granted' ELSE 'wait' END,
+                extract(epoch FROM retry_at - clock_timestamp())::float8, buckets, numbers FROM rate_take($1, $2, false)",
+        );
+        admission(verdict.bind(lane).bind(pause_keys).fetch_one(self.pool()).await?)
     }
 
     /// Says that the provider has seen the request by now.
@@ -67,5 +75,19 @@ impl Store {
         )
         .bind(keys).bind(duration.as_secs_f64()).execute(self.pool()).await?;
         Ok(())
+    }
+}
+
+type Verdict = (String, Option<f64>, Option<Vec<String>>, Option<Vec<i64>>);
+
+fn admission((verdict, wait, buckets, numbers): Verdict) -> Result<Admission> {
+    match verdict.as_str() {
+        "granted" => Ok(Admission::Granted(Permit {
+            buckets: buckets.unwrap_or_default(),
+            numbers: numbers.unwrap_or_default(),
+        })),
+        "wait" => Ok(Admission::Wait(seconds(wait.unwrap_or_default()))),
+        "spent" => Ok(Admission::Spent),
+        _ => Err(Error::Fenced),
     }
 }

@@ -50,15 +50,21 @@ impl Store {
 
     /// `None` if none was ever saved, and null if it was reset.
     pub async fn cursor(&self, instance: &Instance, name: &str) -> Result<Option<Value>> {
-        let value: Option<Json> = sqlx::query_scalar(
-            "SELECT value FROM cursors WHERE (connector, instance, name) = ($1, $2, $3)",
+        let saved: Option<(Json, Option<Vec<u8>>)> = sqlx::query_as(
+            "SELECT value, sealed FROM cursors WHERE (connector, instance, name) = ($1, $2, $3)",
         )
         .bind(&instance.connector)
         .bind(&instance.name)
         .bind(name)
         .fetch_optional(self.pool())
         .await?;
-        Ok(value.map(|json| json.0))
+        Ok(match saved {
+            Some((_, Some(sealed))) => serde_json::from_slice(
+                &self.0.vault.root.open(&cursor_label(instance, name), &sealed)?,
+            )
+            .ok(),
+            saved => saved.map(|(value, _)| value.0),
+        })
     }
 
     /// Makes the next run a full one. A run that is under way would put the cursor back, so that
@@ -79,7 +85,7 @@ impl Store {
             )));
         }
         sqlx::query(
-            "WITH reset AS (UPDATE cursors SET value = 'null', updated_at = now() WHERE (connector, instance, name) = ($1, $2, $3))
+            "WITH reset AS (UPDATE cursors SET value = 'null', sealed = NULL, updated_at = now() WHERE (connector, instance, name) = ($1, $2, $3))
             INSERT INTO audit (event, actor, connector, instance, detail) VALUES ('cursor-reset', $4, $1, $2, json_build_object('cursor', $3))",
         )
         .bind(&instance.connector).bind(&instance.name).bind(name).bind(actor).execute(&mut *transaction).await?;
@@ -90,4 +96,8 @@ impl Store {
         Ok(sqlx::query_as("SELECT name, value, updated_at FROM cursors WHERE (connector, instance) = ($1, $2) ORDER BY name")
             .bind(&instance.connector).bind(&instance.name).fetch_all(self.pool()).await?)
     }
+}
+
+pub(crate) fn cursor_label(instance: &Instance, name: &str) -> String {
+    format!("cursor {instance} {name}")
 }

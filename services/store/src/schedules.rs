@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::claims::seconds;
-use crate::{Address, Enqueued, Health, Lane, NewRun, Result, Store, Time, enqueue};
+use crate::{Address, Enqueued, Health, Home, Lane, NewRun, Result, Store, Time, enqueue};
 
 #[derive(Debug, sqlx::FromRow)]
 pub struct DueSchedule {
@@ -18,29 +18,37 @@ pub struct DueSchedule {
     pub health: Health,
 }
 
+/// The schedules that the home `$1` may fire.
+macro_rules! from_schedules {
+    () => {
+        " FROM schedules JOIN lanes l ON l.id = lane
+        JOIN skills s ON (s.connector, s.id) = (l.connector, l.skill)
+        JOIN connectors c ON c.id = l.connector AND (c.home = $1 OR NOT s.is_local) "
+    };
+}
+
 impl Store {
-    pub async fn due_schedules(&self) -> Result<Vec<DueSchedule>> {
+    pub async fn due_schedules(&self, home: &Home) -> Result<Vec<DueSchedule>> {
         // A new version or credential may be the cure, so it ends an unhealthy skill's rest.
-        Ok(sqlx::query_as(
-            "SELECT connector, instance, skill, lane, fired_through, now(),
-                succeeded_at AS last_success, coalesce(failures, 0) AS failures, error,
-                CASE WHEN failed_at > greatest(
-                    (SELECT published_at FROM skills s WHERE (s.connector, s.id) = (l.connector, l.skill)),
-                    (SELECT max(updated_at) FROM credentials c WHERE (c.owner, c.instance) = (l.connector, l.instance))
-                ) THEN failed_at END AS last_failure
-            FROM schedules JOIN lanes l ON l.id = lane LEFT JOIN lane_health USING (lane)
-            WHERE next_at <= now() ORDER BY next_at",
-        )
-        .fetch_all(self.pool()).await?)
+        let due = concat!(
+            "SELECT l.connector, instance, skill, lane, fired_through, now(), succeeded_at AS last_success,
+                coalesce(failures, 0) AS failures, error,
+                CASE WHEN failed_at > greatest(s.published_at, (
+                    SELECT max(updated_at) FROM credentials WHERE (owner, instance) = (l.connector, l.instance)
+                )) THEN failed_at END AS last_failure",
+            from_schedules!(),
+            "LEFT JOIN lane_health USING (lane) WHERE next_at <= now() ORDER BY next_at",
+        );
+        Ok(sqlx::query_as(due).bind(home.id).fetch_all(self.pool()).await?)
     }
 
-    pub async fn until_next_schedule(&self) -> Result<Option<Duration>> {
-        let wait: Option<f64> = sqlx::query_scalar(
-            "SELECT extract(epoch FROM min(next_at) - now())::float8 FROM schedules",
-        )
-        .fetch_one(self.pool())
-        .await?;
-        Ok(wait.map(seconds))
+    pub async fn until_next_schedule(&self, home: &Home) -> Result<Option<Duration>> {
+        let next = concat!(
+            "SELECT extract(epoch FROM next_at - now())::float8",
+            from_schedules!(),
+            "ORDER BY next_at LIMIT 1"
+        );
+        Ok(sqlx::query_scalar(next).bind(home.id).fetch_optional(self.pool()).await?.map(seconds))
     }
 
     /// Moves the schedule on and enqueues its runs, unless another scheduler was first or the

@@ -14,7 +14,7 @@ const NONCE_BYTES: usize = 24;
 const ROOT: &str = "root";
 
 /// It has no `Debug`, so that it cannot be logged.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Key([u8; 32]);
 
 pub(crate) struct Vault {
@@ -61,6 +61,10 @@ impl Key {
 impl Vault {
     pub fn new_root(key: &Key) -> Vec<u8> {
         key.seal(ROOT, &rand::random::<[u8; 32]>())
+    }
+
+    pub fn root_sealed_with(&self, key: &Key) -> Vec<u8> {
+        key.seal(ROOT, &self.root.0)
     }
 
     pub fn open(key: Key, sealed_root: &[u8]) -> Result<Self> {

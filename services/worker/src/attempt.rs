@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use tracing::Instrument;
 
 use crate::Worker;
-use crate::context::{RunContext, writes_of};
+use crate::context::RunContext;
 use crate::ending::Standing;
 use crate::holds::{Grip, Interrupt};
 use crate::patience::{ask, persist};
@@ -26,6 +26,7 @@ pub(crate) async fn handle(worker: &Worker, run: Claimed) {
                 attempts: 1,
                 effect_happened: run.has_effect,
                 effect_in_doubt: false,
+                has_checkpointed: false,
             };
             Some(outcome(standing.after(stop, None, false), json!({})))
         });
@@ -48,6 +49,12 @@ async fn attempt(
     let job = job(worker, run, &definition, progress)?;
     let budget = definition.skill.budget.within(definition.manifest.budget);
     let context = RunContext::new(worker, run, &definition, &job.config, pass);
+    worker
+        .options
+        .recorder
+        .iter()
+        .filter(|_| context.is_recorded())
+        .for_each(|recorder| recorder.note_job(&job));
     let ended = tokio::select! {
         biased;
         interrupt = grip.interrupted() => Err(interrupt),
@@ -64,6 +71,7 @@ async fn attempt(
                 attempts: budget.attempts(),
                 effect_happened,
                 effect_in_doubt,
+                has_checkpointed: ledger.has_checkpointed,
             },
         )
     };
@@ -72,7 +80,15 @@ async fn attempt(
         Err(interrupt) => standing.interrupted(interrupt),
         Ok(Ok(Done { result, commit })) => {
             let followers = followers(worker, run, &job.inputs).await?;
-            (Ending::Succeeded { result, pass, writes: writes_of(commit), followers }, run.failures)
+            (
+                Ending::Succeeded {
+                    result,
+                    pass,
+                    writes: context.writes(commit).into(),
+                    followers,
+                },
+                run.failures,
+            )
         }
         Ok(Err(Halt { stop, progress, advanced })) => {
             let stop = stop.map_message(|message| context.secrets().in_messages.text(message));
@@ -111,7 +127,8 @@ async fn resume(worker: &Worker, run: &Claimed) -> Result<(Pass, Option<Value>),
             "the run's progress was lost after it had made a write, so it cannot go on".into(),
         ));
     }
-    Ok((Pass::new(run.claimed_at), None))
+    // A delivery tells how things stood when it arrived, however long it then waited.
+    Ok((Pass::new(if run.light { run.created_at } else { run.claimed_at }), None))
 }
 
 fn job<'a>(

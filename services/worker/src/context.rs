@@ -8,8 +8,9 @@ use async_trait::async_trait;
 use errand_connector::skill::Wanted;
 use errand_connector::{Changes, Definition, Object, Script};
 use errand_egress::{Request, Response};
-use errand_runners::{Commit, Context, Secrets, Stop};
-use errand_store::{Admission, Claimed, Login, Pass, Permit, Writes};
+use errand_runners::rehearsal::Recorder;
+use errand_runners::{Commit, Context, Secrets, Sending, Stop};
+use errand_store::{Admission, Claimed, Login, Pass, PauseKeys, Permit, Writes};
 use serde_json::{Value, json};
 
 use crate::Worker;
@@ -40,6 +41,7 @@ pub(crate) struct Ledger {
     /// Whether an effect that must not be repeated has happened, and whether one may have.
     pub effect_happened: bool,
     pub effect_in_doubt: bool,
+    pub has_checkpointed: bool,
     credentials: BTreeSet<String>,
     /// Stand for the credentials in use, when a provider asks for a rest.
     pause_keys: BTreeSet<String>,
@@ -61,6 +63,7 @@ impl<'a> RunContext<'a> {
             waited,
             effect_happened: run.has_effect,
             effect_in_doubt: false,
+            has_checkpointed: false,
             credentials,
             pause_keys,
             hosts,
@@ -90,6 +93,26 @@ impl<'a> RunContext<'a> {
         detail
     }
 
+    /// A cursor that holds a credential is sealed, and shown redacted.
+    pub fn writes(&self, Commit { snapshots, cursor }: Commit) -> Writes {
+        let redacted = cursor.as_ref().and_then(|(_, value)| {
+            Some(self.secrets().in_data.value(value)).filter(|redacted| redacted != value)
+        });
+        Writes { snapshots, cursor, redacted_cursor: redacted }
+    }
+
+    pub fn is_recorded(&self) -> bool {
+        self.recorder().is_some()
+    }
+
+    fn recorder(&self) -> Option<&Recorder> {
+        self.worker
+            .options
+            .recorder
+            .as_deref()
+            .filter(|_| self.worker.options.only == Some(self.run.claim.run))
+    }
+
     fn pause_keys(&self) -> Vec<String> {
         let keys = &self.ledger().pause_keys;
         if keys.is_empty() {
@@ -99,7 +122,7 @@ impl<'a> RunContext<'a> {
         }
     }
 
-    async fn permit(&self) -> Result<Permit, Stop> {
+    async fn permit(&self, may_park: bool) -> Result<Permit, Stop> {
         let _turn = self.turn.lock().await;
         let (address, own, shared) =
             (&self.run.address, self.definition.skill.budget, self.definition.manifest.budget);
@@ -110,7 +133,11 @@ impl<'a> RunContext<'a> {
                 self.sleep(wait).await;
             }
         }
-        let (most, pause_keys) = (own.within(shared).requests, self.pause_keys());
+        let most = own.within(shared).requests;
+        let pause_keys = PauseKeys {
+            keys: self.pause_keys(),
+            are_the_lanes: !self.definition.skill.credentials.vary(),
+        };
         loop {
             match ask(|| self.worker.store.permit(self.run.claim, most, &pause_keys)).await? {
                 Admission::Granted(permit) => return Ok(permit),
@@ -120,10 +147,12 @@ impl<'a> RunContext<'a> {
                         most.unwrap_or_default()
                     )));
                 }
-                Admission::Wait(delay) if delay > LONGEST_SLEEP => {
+                Admission::Wait(delay) if may_park && delay > LONGEST_SLEEP => {
                     return Err(Stop::Wait { reason: "a rate limit".into(), delay });
                 }
-                Admission::Wait(delay) => self.sleep(delay.max(SHORTEST_SLEEP)).await,
+                Admission::Wait(delay) => {
+                    self.sleep(delay.clamp(SHORTEST_SLEEP, LONGEST_SLEEP)).await
+                }
             }
         }
     }
@@ -152,16 +181,21 @@ impl<'a> RunContext<'a> {
 #[async_trait]
 impl Context for RunContext<'_> {
     fn secrets(&self) -> &Secrets {
-        &self.secrets
+        self.recorder().map_or(&self.secrets, |recorder| &recorder.secrets)
     }
 
     async fn credentials(&self, wanted: &[Wanted]) -> Result<BTreeMap<String, Vec<u8>>, Stop> {
         let store = &self.worker.store;
         let found = ask(|| store.credentials(&self.run.address.instance, wanted)).await?;
+        self.recorder().inspect(|recorder| recorder.note_credentials(found.keys()));
         let mut ledger = self.ledger();
         ledger.credentials.extend(found.keys().cloned());
         ledger.pause_keys.extend(found.values().map(|value| store.fingerprint(value.trim_ascii())));
         Ok(found)
+    }
+
+    async fn save_credential(&self, name: &str, value: &[u8]) -> Result<(), Stop> {
+        ask(|| self.worker.store.save_credential(self.run, name, value)).await
     }
 
     async fn access_token(&self, rejected: Option<&str>) -> Result<String, Stop> {
@@ -179,7 +213,7 @@ impl Context for RunContext<'_> {
         )
         .await?;
         let access = source.access(rejected).await?;
-        self.secrets.add("TOKEN", &access.token);
+        self.secrets().add("TOKEN", &access.token);
         let mut ledger = self.ledger();
         ledger.credentials.insert(
             if source.needs_consent() { Login::REFRESH_TOKEN } else { "oauth client" }.into(),
@@ -189,16 +223,22 @@ impl Context for RunContext<'_> {
     }
 
     async fn cursor(&self, name: &str) -> Result<Option<Value>, Stop> {
-        ask(|| self.worker.store.cursor(&self.run.address.instance, name)).await
+        let cursor = ask(|| self.worker.store.cursor(&self.run.address.instance, name)).await?;
+        self.recorder().inspect(|recorder| recorder.note_cursor(name, cursor.as_ref()));
+        Ok(cursor)
     }
 
     async fn scripts(&self) -> Result<Vec<Script>, Stop> {
         ask(|| self.worker.store.scripts(&self.run.version)).await
     }
 
-    async fn send(&self, request: &Request, once: bool) -> Result<Response, Stop> {
+    async fn send(
+        &self,
+        request: &Request,
+        Sending { once, follows_redirect, .. }: Sending,
+    ) -> Result<Response, Stop> {
         use errand_egress::Error::{NotSent, Refused};
-        let permit = self.permit().await?;
+        let permit = self.permit(!follows_redirect).await?;
         if once {
             self.doubt_effect().await?;
         }
@@ -213,11 +253,14 @@ impl Context for RunContext<'_> {
         if once && matches!(response, Err(NotSent(_) | Refused(_))) {
             self.settle_effect(false).await?;
         }
-        Ok(response?)
+        match self.recorder() {
+            Some(recorder) => recorder.note_exchange(request, response?).await,
+            None => Ok(response?),
+        }
     }
 
     async fn admit(&self, once: bool) -> Result<(), Stop> {
-        let permit = self.permit().await?;
+        let permit = self.permit(true).await?;
         self.settle(&permit).await;
         if once { self.doubt_effect().await } else { Ok(()) }
     }
@@ -249,11 +292,12 @@ impl Context for RunContext<'_> {
     }
 
     async fn checkpoint(&self, commit: Commit) -> Result<(), Stop> {
-        let (writes, detail) = (writes_of(commit), self.detail());
+        let (writes, detail) = (self.writes(commit), self.detail());
         ask(|| self.worker.store.checkpoint(self.run, self.pass(), &writes, &detail)).await?;
         let mut ledger = self.ledger();
         // A new id, so that progress saved before the checkpoint can never match later batches.
-        (ledger.pass, ledger.requests) = (ledger.pass.successor(), 0);
+        (ledger.pass, ledger.requests, ledger.has_checkpointed) =
+            (ledger.pass.successor(), 0, true);
         Ok(())
     }
 
@@ -281,8 +325,4 @@ impl Context for RunContext<'_> {
         ask(|| self.worker.store.staged_items(self.run.claim, self.pass(), steps, after, most))
             .await
     }
-}
-
-pub(crate) fn writes_of(Commit { snapshots, cursor, credentials }: Commit) -> Writes {
-    Writes { snapshots, cursor, credentials }
 }

@@ -17,6 +17,7 @@ pub(crate) struct Standing {
     pub attempts: u32,
     pub effect_happened: bool,
     pub effect_in_doubt: bool,
+    pub has_checkpointed: bool,
 }
 
 impl Standing {
@@ -26,7 +27,7 @@ impl Standing {
         if self.effect_in_doubt {
             return (uncertain(stop.message()), self.failures);
         }
-        let earlier = if advanced { 0 } else { self.failures };
+        let earlier = if advanced || self.has_checkpointed { 0 } else { self.failures };
         let would_repeat_effect = self.effect_happened && progress.is_none();
         match stop {
             Stop::Wait { reason, delay } if !would_repeat_effect => {
@@ -48,7 +49,7 @@ impl Standing {
             _ if self.effect_in_doubt || self.effect_happened => {
                 uncertain("its worker was stopped")
             }
-            _ => Ending::Released,
+            _ => Ending::Released { keeps_progress: !self.has_checkpointed },
         };
         (ending, self.failures)
     }
@@ -71,8 +72,13 @@ fn backoff(earlier_failures: i32) -> Duration {
 mod tests {
     use super::*;
 
-    const FRESH: Standing =
-        Standing { failures: 0, attempts: 3, effect_happened: false, effect_in_doubt: false };
+    const FRESH: Standing = Standing {
+        failures: 0,
+        attempts: 3,
+        effect_happened: false,
+        effect_in_doubt: false,
+        has_checkpointed: false,
+    };
 
     fn event(
         standing: Standing,

@@ -61,6 +61,7 @@ async fn look_around(worker: &Worker, id: Uuid) -> errand_store::Result<()> {
     let mut has: Vec<String> =
         store.needs().await?.into_iter().filter(|need| has_program(need)).collect();
     has.push(format!("host:{}", options.host));
+    has.extend(options.recorder.iter().map(|_| crate::Options::recorder_need(&options.host)));
     worker.has.send_if_modified(|known| std::mem::replace(known, has.clone()) != has);
     if options.only.is_none() {
         store

@@ -5,8 +5,10 @@
 
 mod attempt;
 mod backend;
+pub mod check;
 mod committer;
 mod context;
+pub mod dry_run;
 mod ending;
 mod fetcher;
 mod heartbeat;
@@ -18,6 +20,7 @@ pub mod tokens;
 use std::sync::Arc;
 use std::time::Duration;
 
+use errand_runners::rehearsal::Recorder;
 use errand_store::{RunId, Store};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
@@ -29,7 +32,7 @@ use crate::holds::Interrupt;
 /// How long a stopping worker keeps trying to hand its runs back.
 const HANDOVER: Duration = Duration::from_secs(5);
 
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Options {
     /// Runs that name a path are claimed only on the host that they were made on.
     pub host: String,
@@ -41,6 +44,15 @@ pub struct Options {
     pub drain: Duration,
     /// Do only this run, and those that it depends on or causes.
     pub only: Option<RunId>,
+    /// Watches the exchanges of that run.
+    pub recorder: Option<Arc<Recorder>>,
+}
+
+impl Options {
+    /// What a run needs so that only this process, which records it, can claim it.
+    pub fn recorder_need(host: &str) -> String {
+        format!("recorder:{host}:{}", std::process::id())
+    }
 }
 
 /// What the parts of one worker share.

@@ -112,8 +112,23 @@ impl TokenSource {
         }
     }
 
+    /// Saves a new login in place of whatever grant there was.
+    pub async fn link(&self, tokens: Tokens, actor: &str) -> Result<(), Stop> {
+        // A refresh that is under way would otherwise put the old grant back.
+        while !ask(|| self.store.lease_login(&self.login, LEASE)).await? {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        let refresh_token = tokens.refresh.as_deref().map(str::as_bytes);
+        ask(|| {
+            self.store.set_credential(&self.login.0, Login::REFRESH_TOKEN, refresh_token, actor)
+        })
+        .await?;
+        self.save(tokens, None).await?;
+        ask(|| self.store.release_login(&self.login)).await
+    }
+
     /// Saves what an exchange gave, before anything uses it. `sent` is the refresh token that was sent.
-    pub async fn save(&self, tokens: Tokens, sent: Option<&str>) -> Result<Access, Stop> {
+    async fn save(&self, tokens: Tokens, sent: Option<&str>) -> Result<Access, Stop> {
         let renew_at = tokens.lifetime.and_then(|life| {
             Timestamp::now().checked_add(life - (life / 4).min(WIDEST_MARGIN)).ok()
         });

@@ -11,6 +11,6 @@ if ! git -C "$1" rev-parse --quiet --verify HEAD >/dev/null && git -C "$1" symbo
 fi
 
 # Through a file, because a pipe would hide git's failure, and half a listing would remove records.
-git -C "$1" rev-list --reverse --encoding=UTF-8 \
+git -C "$1" rev-list --date-order --reverse --encoding=UTF-8 \
     --format='%P%n%an%n%ae%n%aI%n%cn%n%ce%n%cI%n%s%n%w(0,1,1)%B' HEAD -- >commits.txt
 LC_ALL=C awk -f commits.awk commits.txt

@@ -5,7 +5,7 @@ use std::io::{IsTerminal, Read};
 
 use errand_connector::expr::Scope;
 use errand_connector::skill::Wanted;
-use errand_connector::{Manifest, Object, nearest};
+use errand_connector::{AuthCheck, Manifest, Object, nearest};
 use errand_store::{Instance, Login, Time};
 use serde::Serialize;
 
@@ -25,6 +25,13 @@ pub enum Command {
         connector: Instance,
         /// A variable such as API_KEY, or a file such as auth/bank.token [default: the only one]
         name: Option<String>,
+    },
+    /// Link a connector through OAuth, in a browser here or on another machine
+    Login {
+        connector: Instance,
+        /// Only print the address, and do not open it
+        #[arg(long)]
+        no_browser: bool,
     },
     /// Remove a credential
     Unset { connector: Instance, name: String },
@@ -72,6 +79,9 @@ pub async fn execute(session: &Session, command: Command, output: Output) -> Sta
                 .await?;
             say(format_args!("Sealed {name} for {connector}."));
         }
+        Command::Login { connector, no_browser } => {
+            super::login::login(session, &connector, no_browser).await?
+        }
         Command::Unset { connector, name } => {
             if !session
                 .store
@@ -101,6 +111,13 @@ pub async fn rows(session: &Session, instance: &Instance) -> anyhow::Result<Vec<
         (session.store.instance(instance).await?, manifest(session, instance).await?);
     let scope = Scope::new(&Object::new(), &manifest.config_with(&settings.config.0));
     let mut wanted = oauth_needs(&manifest);
+    wanted.extend(
+        manifest
+            .auth_check
+            .iter()
+            .flat_map(AuthCheck::variables)
+            .map(|name| Wanted { name: name.into(), optional: false }),
+    );
     for (_, definition) in super::connectors::definitions(session, Some(instance.clone())).await? {
         wanted.extend(definition.skill.credentials.wanted_without_inputs(&scope));
     }
@@ -168,7 +185,7 @@ fn choose(rows: &[Row], name: Option<String>) -> anyhow::Result<String> {
     }
 }
 
-fn read_secret(name: &str) -> anyhow::Result<Vec<u8>> {
+pub fn read_secret(name: &str) -> anyhow::Result<Vec<u8>> {
     let mut value = Vec::new();
     if std::io::stdin().is_terminal() {
         value = rpassword::prompt_password(format!("{name} (not shown): "))?.into_bytes();

@@ -59,10 +59,13 @@ pub async fn list(session: &Session, output: Output) -> Status {
         let (skills, diagnostics) =
             (store.skills(Some(instance)).await?, connector.diagnostics.0.clone());
         let broken = diagnostics.iter().find(|diagnostic| diagnostic.is_error());
-        let expired = store
-            .connection(instance)
-            .await?
-            .filter(|connection| connection.status == Link::Expired);
+        let expired = store.connection(instance).await?.filter(|connection| {
+            let has_recovered =
+                |skill: &SkillSummary| skill.health.last_success > Some(connection.checked_at);
+            connection.status == Link::Expired
+                && !(skills.iter().any(has_recovered)
+                    && skills.iter().all(|skill| skill.health.failures == 0))
+        });
         let (status, problem) =
             match (broken, expired, skills.iter().find(|skill| skill.health.is_unhealthy())) {
                 _ if !settings.enabled => ("disabled", None),
@@ -162,7 +165,7 @@ pub async fn hooks(session: &Session, instance: Option<Instance>, output: Output
     let listen = session.settings.listen.as_deref().unwrap_or(super::serve::DEFAULT_LISTEN);
     let hook = |(SkillSummary { address, .. }, definition): (SkillSummary, Arc<Definition>)| {
         let hook = definition.skill.triggers.webhook.as_ref()?;
-        let token = hook.secret.is_none().then(|| session.store.hook_token(&address));
+        let token = hook.has_generated_token().then(|| session.store.hook_token(&address));
         Some(HookRow {
             skill: address.to_string(),
             url: format!("http://{listen}/hooks/{address}"),

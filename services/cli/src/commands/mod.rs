@@ -2,9 +2,13 @@
 
 mod audit;
 mod auth;
+mod check;
 mod connectors;
 mod data;
 mod instances;
+mod key;
+mod login;
+mod rehearse;
 mod run;
 mod runs;
 mod schedule;
@@ -52,6 +56,16 @@ pub enum Command {
     Audit(audit::Args),
     /// Check a connector folder, offline
     Validate { path: PathBuf },
+    /// Replay a connector's recordings offline, also with faults injected
+    Test {
+        /// A connector's folder, or CONNECTOR or CONNECTOR/SKILL in the home
+        connector: String,
+    },
+    /// Test a connector's credentials, or those of all
+    Check { connector: Option<Instance> },
+    /// Manage the key that seals credentials
+    #[command(subcommand)]
+    Key(key::Command),
     /// Show a skill's next firing times
     Schedule(schedule::Args),
     /// Show, set or link a connector's credentials
@@ -80,7 +94,7 @@ impl Command {
         match self {
             Self::Serve | Self::Server | Self::Scheduler | Self::Worker => "warn,errand=info",
             // These report broken skills and failed runs themselves.
-            _ => "error,errand=warn,errand_worker=error",
+            _ => "error,errand=warn,errand_worker=error,errand_diagnostics=off",
         }
     }
 
@@ -90,6 +104,7 @@ impl Command {
             Self::Schedule(args) if args.is_in(&settings.home) => {
                 schedule::from_folder(&args, &settings, output)
             }
+            Self::Test { connector } => rehearse::test(&connector, &settings, output).await,
             Self::Token => {
                 let token = session::token(&settings, &session::open_home(&settings)?)?;
                 output.show(&token, &token).and(SUCCESS)
@@ -156,7 +171,11 @@ impl Command {
                 instances::switch(session, &connector, enabled(true), output).await
             }
             Self::Adopt { connector } => instances::adopt(session, &connector).await,
-            Self::Validate { .. } | Self::Token => unreachable!("these need no database"),
+            Self::Check { connector } => check::check(session, connector, output).await,
+            Self::Key(key::Command::Rotate) => key::rotate(session).await,
+            Self::Validate { .. } | Self::Test { .. } | Self::Token => {
+                unreachable!("these need no database")
+            }
         }
     }
 

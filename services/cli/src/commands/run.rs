@@ -1,13 +1,15 @@
 //! `errand run`.
 
 use std::io::{IsTerminal, Write};
+use std::sync::Arc;
 
 use errand_connector::Object;
+use errand_runners::rehearsal::Recorder;
 use errand_scheduler::Extent;
 use errand_store::{Address, Decision, Origin, Run, RunId, State, Target};
 use serde_json::Value;
 
-use super::waiting;
+use super::{rehearse, waiting};
 use crate::exit::{self, Status};
 use crate::output::{Output, say};
 use crate::session::Session;
@@ -28,6 +30,12 @@ pub struct Args {
     /// Queue the run for a worker, and return at once
     #[arg(long)]
     no_wait: bool,
+    /// Show the requests and what would be stored; send no write and store nothing
+    #[arg(long, conflicts_with = "no_wait")]
+    dry_run: bool,
+    /// Save the exchanges, without secrets, beside the skill, for `errand test`
+    #[arg(long, conflicts_with_all = ["no_wait", "idempotency_key"])]
+    record: bool,
 }
 
 pub async fn run(session: &Session, args: Args, output: Output) -> Status {
@@ -45,8 +53,22 @@ pub async fn run(session: &Session, args: Args, output: Output) -> Status {
         host: &session.home.host,
         folder: &std::env::current_dir()?,
     };
-    let run = target.prepare(&inputs, origin)?.once_for(args.idempotency_key.as_deref());
-    let is_approved = run.needs_approval() && (args.yes || ask_approval(&target, &inputs)?);
+    let mut run = target.prepare(&inputs, origin)?.once_for(args.idempotency_key.as_deref());
+    warn_of_errors(session, &args.skill).await?;
+    let recorder = args.record.then(|| rehearse::recorder(session, &target)).transpose()?;
+    if args.dry_run {
+        return rehearse::dry_run(session, &target, &inputs, recorder, output).await;
+    }
+    if recorder.is_some() {
+        run = run.needing(&errand_worker::Options::recorder_need(&session.home.host));
+    }
+    let needs_approval = run.needs_approval();
+    let is_approved = needs_approval && (args.yes || ask_approval(&target, &inputs)?);
+    if needs_approval && !is_approved && args.record {
+        return Err(exit::invalid(
+            "this run needs approval, and only this command can record it; pass --yes",
+        ));
+    }
     // From here on, Ctrl-C cancels the run rather than leaving it queued.
     let stop = crate::signals::stop_requested()?;
     let id =
@@ -57,17 +79,33 @@ pub async fn run(session: &Session, args: Args, output: Output) -> Status {
     if args.no_wait {
         return output.show(&session.store.run(id).await?, id).and(exit::SUCCESS);
     }
-    finish(session, id, &stop, output).await
+    let status = finish(session, id, recorder.clone(), &stop, output).await?;
+    if let Some(recorder) = recorder.filter(|_| status == std::process::ExitCode::SUCCESS) {
+        rehearse::save(session, &target, &recorder).await?;
+    }
+    Ok(status)
+}
+
+/// A broken edit leaves the last good version running, which its author must be told.
+async fn warn_of_errors(session: &Session, skill: &Address) -> anyhow::Result<()> {
+    let connectors = session.store.connectors().await?;
+    let own = connectors.iter().filter(|connector| connector.id == skill.instance.connector);
+    for error in own.flat_map(|connector| &connector.diagnostics.0).filter(|found| found.is_error())
+    {
+        say(format_args!("warning: not published, so any earlier version stays in use: {error}"));
+    }
+    Ok(())
 }
 
 /// Sees a run through, mirrors what it wrote, and reports it.
 pub async fn finish(
     session: &Session,
     id: RunId,
+    recorder: Option<Arc<Recorder>>,
     stop: &tokio_util::sync::CancellationToken,
     output: Output,
 ) -> Status {
-    let run = waiting::see_through(session, id, stop).await?;
+    let run = waiting::see_through(session, id, recorder, stop).await?;
     let mirrored = session.mirror(Some(&run.address.instance.connector), Extent::Checked).await;
     output.show(&run, describe(session, &run))?;
     match run.state {
@@ -76,7 +114,7 @@ pub async fn finish(
             "Run {id} awaits approval: `errand runs approve {id}`, or pass --yes next time."
         )),
         state => say(format_args!(
-            "error: run {id} of {} is {}{}",
+            "error: run {id} of {} ended {}{}",
             run.address,
             state.name(),
             run.error.map(|error| format!(": {error}")).unwrap_or_default()

@@ -84,7 +84,8 @@ pub async fn execute(session: &Session, args: Args, output: Output) -> Status {
     };
     store.decide(id, decision, &session.actor).await?;
     if wait {
-        return super::run::finish(session, id, &crate::signals::stop_requested()?, output).await;
+        return super::run::finish(session, id, None, &crate::signals::stop_requested()?, output)
+            .await;
     }
     let run = store.run(id).await?;
     let state = match (decision, run.state) {

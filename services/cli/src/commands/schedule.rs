@@ -32,7 +32,7 @@ impl Args {
 pub fn from_folder(args: &Args, settings: &Settings, output: Output) -> Status {
     let folder = Folder::read(
         &settings.home.join("connectors").join(&args.skill.instance.connector),
-        &settings.timezone,
+        &settings.zone(),
     );
     let skills = || folder.skills.iter().map(|(definition, ..)| &definition.skill);
     let skill = skills().find(|skill| skill.id == args.skill.skill).ok_or_else(|| {

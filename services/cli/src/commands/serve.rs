@@ -25,6 +25,15 @@ pub async fn serve(session: &Session, roles: Roles) -> Status {
     let (store, stop, published) =
         (&session.store, crate::signals::stop_requested()?, CancellationToken::new());
     let mut tasks = JoinSet::new();
+    // Listening keeps the catalog's cache fresh, and shows this process to a rotation of the key.
+    store.subscribe(errand_store::Signal::Published);
+    if roles.scheduler {
+        let zone = session.settings.timezone.clone().unwrap_or_else(jiff::tz::TimeZone::system);
+        errand_scheduler::replace_file(
+            &session.settings.scheduler_zone_file(),
+            zone.iana_name().unwrap_or("UTC"),
+        )?;
+    }
     if let Some(address) =
         session.settings.listen.as_deref().or(roles.server.then_some(DEFAULT_LISTEN))
     {
@@ -34,6 +43,7 @@ pub async fn serve(session: &Session, roles: Roles) -> Status {
         let options = errand_server::Options {
             token: session::token(&session.settings, &session.home)?,
             metrics: errand_server::record_metrics()?,
+            client: session.client(),
             takes_work: roles.server,
             published: published.clone(),
             stop: stop.clone(),

@@ -1,7 +1,7 @@
 //! `errand validate`.
 
 use std::fmt::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use errand_connector::{Diagnostic, Folder, Skill};
 use jiff::Timestamp;
@@ -12,20 +12,8 @@ use crate::output::Output;
 use crate::settings::Settings;
 
 pub fn report(path: &Path, settings: &Settings, output: Output) -> Status {
-    // A connector in the home can be named instead of its path.
-    let path = [path.to_owned(), settings.home.join("connectors").join(path)]
-        .into_iter()
-        .find(|path| path.is_dir())
-        .ok_or_else(|| {
-            exit::invalid(format_args!(
-                "{} is not a folder; give the connector's folder, the one that holds skills/",
-                path.display()
-            ))
-        })?;
-    let folder = Folder::read(
-        &if path.file_name().is_some() { path.clone() } else { path.canonicalize()? },
-        &settings.timezone,
-    );
+    let path = find_folder(path, settings)?;
+    let folder = Folder::read(&path, &settings.zone());
     let mut text = String::new();
     for diagnostic in &folder.diagnostics {
         writeln!(text, "{}", annotated(diagnostic, &path))?;
@@ -44,6 +32,20 @@ pub fn report(path: &Path, settings: &Settings, output: Output) -> Status {
     )?;
     output.show(&json!({ "connector": folder.id, "valid": folder.is_valid(), "diagnostics": folder.diagnostics }), text)?;
     if folder.is_valid() { SUCCESS } else { Ok(exit::INVALID.into()) }
+}
+
+/// A connector in the home can be named instead of its path.
+pub fn find_folder(path: &Path, settings: &Settings) -> anyhow::Result<PathBuf> {
+    let found = [path.to_owned(), settings.home.join("connectors").join(path)]
+        .into_iter()
+        .find(|path| path.is_dir())
+        .ok_or_else(|| {
+            exit::invalid(format_args!(
+                "{} is not a folder; give the connector's folder, the one that holds skills/",
+                path.display()
+            ))
+        })?;
+    Ok(if found.file_name().is_some() { found } else { found.canonicalize()? })
 }
 
 /// The diagnostic, and under it the line that it is about.

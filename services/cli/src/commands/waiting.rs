@@ -1,8 +1,10 @@
 //! Waits for a run, and does the work itself when no live worker can.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::bail;
+use errand_runners::rehearsal::Recorder;
 use errand_store::{Decision, Run, RunId, Signal, State};
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::task::JoinHandle;
@@ -19,6 +21,7 @@ const QUIET: Duration = Duration::from_secs(1);
 struct Waiter<'s> {
     session: &'s Session,
     id: RunId,
+    recorder: Option<Arc<Recorder>>,
     worker: Option<JoinHandle<anyhow::Result<()>>>,
     stop_worker: CancellationToken,
     began: Instant,
@@ -30,6 +33,7 @@ struct Waiter<'s> {
 pub async fn see_through(
     session: &Session,
     id: RunId,
+    recorder: Option<Arc<Recorder>>,
     stop: &CancellationToken,
 ) -> anyhow::Result<Run> {
     let line = ProgressBar::new_spinner()
@@ -37,6 +41,7 @@ pub async fn see_through(
     let mut waiter = Waiter {
         session,
         id,
+        recorder,
         worker: None,
         stop_worker: CancellationToken::new(),
         began: Instant::now(),
@@ -90,7 +95,10 @@ impl Waiter<'_> {
             self.worker = Some(tokio::spawn(errand_worker::run(
                 store.clone(),
                 session.client(),
-                session.worker_options(Some(self.id)),
+                errand_worker::Options {
+                    recorder: self.recorder.clone(),
+                    ..session.worker_options(Some(self.id))
+                },
                 stop,
             )));
         }
@@ -118,10 +126,9 @@ impl Waiter<'_> {
     }
 
     fn missing<'n>(&self, needs: &'n [String]) -> Option<&'n String> {
-        needs.iter().find(|need| {
-            need.strip_prefix("host:") != Some(&self.session.home.host)
-                && !errand_worker::has_program(need)
-        })
+        let host = &self.session.home.host;
+        let own = [format!("host:{host}"), errand_worker::Options::recorder_need(host)];
+        needs.iter().find(|need| !own.contains(need) && !errand_worker::has_program(need))
     }
 }
 

@@ -58,6 +58,16 @@ impl Expr {
         self.variables.contains(&variable)
     }
 
+    /// Whether the list that a JSONPath goes through is absent, as opposed to empty.
+    pub fn misses_its_list(&self, dot: &Value) -> bool {
+        let holder = self
+            .source
+            .split_once("[*]")
+            .filter(|_| self.is_json_path())
+            .and_then(|(holder, _)| JsonPath::parse(holder).ok());
+        holder.is_some_and(|holder| holder.query(dot).iter().all(|list| list.is_null()))
+    }
+
     pub(crate) fn is_json_path(&self) -> bool {
         matches!(self.form, Form::JsonPath(_))
     }

@@ -40,6 +40,21 @@ impl Credentials {
         self.variables.iter().cloned().map(Ok).chain(self.files.iter().map(file))
     }
 
+    /// Whether runs with different inputs can use different files.
+    pub fn vary(&self) -> bool {
+        self.files
+            .iter()
+            .flat_map(|file| &file.parts)
+            .any(|part| part.reads(crate::expr::Variable::Input))
+    }
+
+    /// Reads a variable's name where a manifest's key holds one.
+    pub(crate) fn read_variable(node: &crate::node::Node) -> Option<String> {
+        node.parse("invalid-credential", |name| {
+            Self::default().declare_variable(name).map(|()| name.to_owned())
+        })
+    }
+
     pub(crate) fn has_variable(&self, name: &str) -> bool {
         self.variables.iter().any(|variable| variable.name == name)
     }

@@ -82,7 +82,7 @@ pub struct HttpDefaults {
     pub headers: Vec<(String, Template)>,
     pub basic: Option<(Template, Template)>,
     pub errors: Vec<ErrorRule>,
-    pub(crate) credentials: Credentials,
+    pub credentials: Credentials,
 }
 
 impl HttpDefaults {

@@ -89,6 +89,11 @@ pub(super) fn read(root: &Node) -> Vec<Input> {
 }
 
 impl Input {
+    /// Whether a run cannot be made without a value from outside.
+    pub(crate) fn must_be_given(&self) -> bool {
+        self.required && self.default.is_none()
+    }
+
     fn read(node: &Node) -> Option<Self> {
         node.allow(&["name", "type", "required", "default", "description", "enum"]);
         let mut input = Self {
@@ -180,6 +185,10 @@ impl Skill {
             inputs.insert(input.name.clone(), value);
         }
         Ok(inputs)
+    }
+
+    pub fn takes_a_path(&self) -> bool {
+        self.inputs.iter().any(|input| input.kind == InputType::Path)
     }
 
     /// Whether these inputs tie a run to the host that they were given on.

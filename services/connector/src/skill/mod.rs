@@ -29,6 +29,7 @@ pub use self::webhook::{Algorithm, Encoding, HmacScheme, Scheme, Webhook};
 use crate::document::Document;
 use crate::expr::Scope;
 use crate::node::Node;
+use crate::template::Part;
 use crate::{Diagnostic, Invalid, Manifest, text};
 
 #[rustfmt::skip]
@@ -141,6 +142,7 @@ impl Skill {
             Err(problem) => return (None, vec![problem]),
         };
         let skill = Self::read(&document.root(), markdown, manifest, zone);
+        skill.iter().for_each(|skill| skill.check_records(&document.root()));
         let diagnostics = document.into_diagnostics();
         (skill.filter(|_| !diagnostics.iter().any(Diagnostic::is_error)), diagnostics)
     }
@@ -186,25 +188,64 @@ impl Skill {
         if let Some(partition) = &records.partition {
             return partition.name(scope);
         }
-        let mut names: Vec<&str> = Vec::new();
-        for name in
-            self.outputs.iter().filter(|output| !output.is_credential).flat_map(Output::inputs)
-        {
-            if !names.contains(&name) {
-                names.push(name);
-            }
+        // Records with no key belong to the cursor that brought them, so its reset spares all others.
+        if let Some(cursor) = self.cursor.as_ref().filter(|_| records.key.is_empty()) {
+            return cursor.resolve(scope);
         }
         let inputs = scope.get(crate::expr::Variable::Input);
-        let values: Vec<Value> =
-            names.iter().map(|name| text::plain(&inputs[name]).into()).collect();
+        let values: Vec<Value> = self
+            .inputs_in_paths(records)
+            .iter()
+            .map(|name| text::plain(&inputs[name]).into())
+            .collect();
         Ok(crate::extract::key_of(&values))
     }
 
-    /// What two runs must not have in common while both are under way: a cursor, or the
-    /// partition that a snapshot prunes.
+    fn inputs_in_paths<'s>(&'s self, records: &'s Records) -> Vec<&'s str> {
+        let in_outputs =
+            self.outputs.iter().filter(|output| !output.is_credential).flat_map(Output::inputs);
+        let parts = records.append_to.iter().flat_map(|path| &path.parts);
+        let in_append_to = parts.filter_map(|part| {
+            if let Part::Input { name, .. } = part { Some(name.as_str()) } else { None }
+        });
+        let mut seen = std::collections::HashSet::new();
+        in_outputs.chain(in_append_to).filter(|name| seen.insert(*name)).collect()
+    }
+
+    fn check_records(&self, root: &Node) {
+        let Some(runner) = &self.runner else { return };
+        for records in runner.record_blocks() {
+            if records.download.is_some() && !matches!(runner, Runner::Api(_)) {
+                root.error("invalid-value", "only the api runner can `download`; remove it");
+            }
+            let apart = self.inputs_in_paths(records);
+            let shared = self.inputs.iter().find(|input| !apart.contains(&input.name.as_str()));
+            if let Some(input) =
+                shared.filter(|_| records.snapshot.is_some() && records.partition.is_none())
+            {
+                let message = format!(
+                    "a snapshot with one `{0}` removes the records of every other; put <{0}> in the output's path, or set `partition`",
+                    input.name
+                );
+                root.get("inputs")
+                    .unwrap_or_else(|| root.clone())
+                    .warn("shared-partition", message);
+            }
+        }
+    }
+
+    pub fn replaces_a_file(&self) -> bool {
+        self.outputs.iter().any(|output| output.kind == OutputKind::Replace)
+    }
+
+    /// What two runs must not have in common while both are under way: a cursor, a file
+    /// that the latest delivery must end up in, or the partition that a snapshot prunes.
     pub fn exclusive_key(&self, scope: &Scope) -> Result<Option<String>, Invalid> {
         if let Some(cursor) = &self.cursor {
             return Ok(Some(format!("cursor {}", cursor.resolve(scope)?)));
+        }
+        if self.runner.as_ref().is_some_and(Runner::is_light) && self.replaces_a_file() {
+            return Ok(Some(format!("file {}", self.id)));
         }
         let mut blocks = self.runner.iter().flat_map(Runner::record_blocks);
         let Some(records) = blocks.find(|records| records.snapshot.is_some()) else {

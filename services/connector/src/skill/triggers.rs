@@ -72,7 +72,7 @@ impl Triggers {
         triggers
     }
 
-    /// A schedule cannot ask anyone, so every required input must have a source.
+    /// A schedule or a webhook cannot ask anyone, so every required input must have a source.
     fn check_inputs(&self, root: &Node, reader: &Reader) {
         let names = || reader.inputs.iter().map(|input| input.name.as_str());
         for set in
@@ -87,11 +87,23 @@ impl Triggers {
                 );
             }
         }
+        for input in reader.inputs.iter().filter(|input| input.must_be_given()) {
+            if self
+                .webhook
+                .as_ref()
+                .is_some_and(|hook| hook.inputs.iter().all(|(name, _)| *name != input.name))
+            {
+                let message = format!(
+                    "a delivery has no value for the input `{}`; add it to `webhook.inputs`",
+                    input.name
+                );
+                root.get("trigger").unwrap_or_else(|| root.clone()).error("missing-input", message);
+            }
+        }
         if self.schedules.is_empty() || self.for_each.is_some() {
             return;
         }
-        for input in reader.inputs.iter().filter(|input| input.required && input.default.is_none())
-        {
+        for input in reader.inputs.iter().filter(|input| input.must_be_given()) {
             if file_naming(&reader.credentials, &input.name).is_none() {
                 let message = format!(
                     "the schedule has no value for the input `{}`; add `for_each` or a `default`",
@@ -127,8 +139,7 @@ impl Skill {
         credentials: &[String],
     ) -> Result<Vec<Object>, Invalid> {
         let Some(for_each) = &self.triggers.for_each else {
-            let required =
-                self.inputs.iter().filter(|input| input.required && input.default.is_none());
+            let required = self.inputs.iter().filter(|input| input.must_be_given());
             let from_files = required.filter_map(|input| {
                 let (before, after) = file_naming(&self.credentials, &input.name)?;
                 let values = credentials

@@ -13,7 +13,7 @@ const DEFAULT_WINDOW: Duration = Duration::from_secs(300);
 #[derive(Debug, Clone)]
 pub struct Webhook {
     pub scheme: Scheme,
-    /// `None` only for [`Scheme::Token`], when Errand generates the token.
+    /// `None` when Errand generates a token, or the scheme has public keys.
     pub secret: Option<Template>,
     /// How far a signed timestamp may be from now.
     pub window: Duration,
@@ -29,6 +29,8 @@ pub enum Scheme {
     Stripe,
     Slack,
     Todoist,
+    Google,
+    Plaid { key_url: Option<Template> },
     Hmac(HmacScheme),
     Token { header: Option<String> },
 }
@@ -58,6 +60,10 @@ pub enum Encoding {
 }
 
 impl Webhook {
+    pub fn has_generated_token(&self) -> bool {
+        self.secret.is_none() && !matches!(self.scheme, Scheme::Plaid { .. })
+    }
+
     pub(super) fn read(node: Option<Node>, reader: &mut Reader) -> Self {
         let scheme = Scheme::Token { header: None };
         let defaults = Self {
@@ -81,10 +87,18 @@ impl Webhook {
             "encoding",
             "prefix",
             "timestamp_header",
+            "key_url",
         ]);
-        let scheme = Scheme::read(&node).unwrap_or(defaults.scheme);
+        let mut scheme = Scheme::read(&node).unwrap_or(defaults.scheme);
         let secret = match scheme {
-            Scheme::Token { .. } => node.get("secret"),
+            Scheme::Token { .. } | Scheme::Google => node.get("secret"),
+            Scheme::Plaid { ref mut key_url } => {
+                *key_url = node.field("key_url", |node| reader.template(node));
+                Scheme::PLAID_VARIABLES
+                    .into_iter()
+                    .for_each(|name| drop(reader.credentials.declare_variable(name)));
+                None
+            }
             _ => node.require("secret", "${env.HOOK_SECRET}"),
         };
         Self {
@@ -114,15 +128,20 @@ impl Webhook {
 }
 
 impl Scheme {
+    /// With these, the `plaid` scheme asks for its public keys.
+    pub const PLAID_VARIABLES: [&str; 2] = ["PLAID_CLIENT_ID", "PLAID_SECRET"];
+
     fn read(node: &Node) -> Option<Self> {
         type Read = fn(&Node) -> Scheme;
         let token: Read = |node| Self::Token { header: node.field("header", Node::text) };
-        let schemes: [(&str, Read); 7] = [
+        let schemes: [(&str, Read); 9] = [
             ("github", |_| Self::Github),
             ("standard", |_| Self::Standard),
             ("stripe", |_| Self::Stripe),
             ("slack", |_| Self::Slack),
             ("todoist", |_| Self::Todoist),
+            ("google", |_| Self::Google),
+            ("plaid", |_| Self::Plaid { key_url: None }),
             ("hmac", |node| Self::Hmac(HmacScheme::read(node))),
             ("token", token),
         ];
@@ -136,6 +155,8 @@ impl Scheme {
             Self::Stripe => "stripe",
             Self::Slack => "slack",
             Self::Todoist => "todoist",
+            Self::Google => "google",
+            Self::Plaid { .. } => "plaid",
             Self::Hmac(_) => "hmac",
             Self::Token { .. } => "token",
         }

@@ -3,9 +3,9 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
-use errand_connector::Object;
 use errand_connector::expr::{Scope, Variable};
 use errand_connector::skill::{Reaction, Step};
+use errand_connector::{Object, text};
 use errand_egress::{Request, Response, requested_rest};
 use serde_json::Value;
 use url::Url;
@@ -16,7 +16,7 @@ use super::request::{self, Rendered};
 use super::verdict::Evidence;
 use crate::reply::{MAX_VALUE_BYTES, Reply};
 use crate::scopes::Credentials;
-use crate::{Context, Job, Stop};
+use crate::{Context, Job, Sending, Stop};
 
 const MAX_REDIRECTS: usize = 10;
 /// Throttled replies in a row that are waited out before they count as a failed attempt.
@@ -33,6 +33,7 @@ pub(super) struct Exchange<'a> {
     pub scope: Scope,
     pub credentials: &'a Credentials,
     pub throttles: &'a AtomicU32,
+    pub is_write: bool,
     /// Whether the request has an effect that must not be repeated.
     pub once: bool,
 }
@@ -46,6 +47,8 @@ pub(super) struct Answer {
     /// With `status` and `headers`.
     pub scope: Scope,
     pub page_param: Value,
+    /// Of the body and the `Link` header.
+    pub digest: String,
 }
 
 impl Exchange<'_> {
@@ -132,6 +135,7 @@ impl Exchange<'_> {
             Ok(reply) => (reply, None),
             Err(problem) => (Reply::json(Value::Null), Some(problem)),
         };
+        let digest = text::digest(&body) + &response.header("link").unwrap_or_default();
         let headers: Object = response
             .headers
             .keys()
@@ -148,6 +152,7 @@ impl Exchange<'_> {
             reply,
             scope,
             page_param: rendered.page_param,
+            digest,
         };
 
         let evidence = Evidence {
@@ -155,6 +160,7 @@ impl Exchange<'_> {
             answer: &answer,
             unreadable,
             is_graphql: rendered.is_graphql,
+            replaces: self.job.definition.skill.replaces_a_file(),
         };
         let (reaction, why) = evidence.judge(&self.job.definition.manifest.http.errors)?;
         // After a server error, nobody knows whether a write happened.
@@ -186,9 +192,15 @@ impl Exchange<'_> {
         mut request: Request,
         has_happened: &mut bool,
     ) -> Result<(Request, Response), Stop> {
-        for _ in 0..=MAX_REDIRECTS {
+        for hop in 0..=MAX_REDIRECTS {
             let once = self.once && !*has_happened;
-            let response = self.context.send(&request, once).await?;
+            let turns_page = hop == 0
+                && !self.position.is_first()
+                && self.step.from.is_empty()
+                && !self.is_write;
+            let sending =
+                Sending { is_write: self.is_write, once, follows_redirect: hop > 0, turns_page };
+            let response = self.context.send(&request, sending).await?;
             if once && response.status.is_redirection() {
                 // 307 and 308 ask for the same request elsewhere; the others follow its success.
                 *has_happened = response.status.as_u16() < 307;

@@ -16,8 +16,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use self::exchange::{Answer, Exchange};
-use self::paging::Position;
-use crate::collector::{self, Collector};
+use self::paging::{Position, Repeat};
+pub use self::request::plain_request;
+use crate::collector::{self, Collector, Portion};
 use crate::scopes::Credentials;
 use crate::{Context, Done, Halt, Job, Runner, Stop};
 
@@ -51,6 +52,8 @@ struct Progress {
     restarts: u32,
     has_resynced: bool,
     has_written: bool,
+    /// Replies that are fetched ahead are lost when a run parks, so from then on none are.
+    has_parked: bool,
 }
 
 struct Pass<'a> {
@@ -92,7 +95,11 @@ impl Runner for Api<'_> {
             Ok(()) => return Ok(pass.collector.finish().await?),
             Err(stop) => stop,
         };
-        let progress = Progress { throttles: pass.throttles.into_inner(), ..pass.progress };
+        let progress = Progress {
+            throttles: pass.throttles.into_inner(),
+            has_parked: pass.progress.has_parked || matches!(stop, Stop::Wait { .. }),
+            ..pass.progress
+        };
         let advanced = progress.pages > pages_before && progress.restarts == 0;
         let is_begun = progress.pages > 0
             || progress.throttles > 0
@@ -174,8 +181,14 @@ impl<'a> Pass<'a> {
 
     /// Fetches several items' first pages at once, and takes them in one by one, in order.
     async fn fan_out(&mut self, step: &'a Step) -> Result<(), Break> {
-        let width =
-            if self.is_write(step) || step.response.download.is_some() { 1 } else { FAN_OUT };
+        let width = if self.progress.has_parked
+            || self.is_write(step)
+            || step.response.download.is_some()
+        {
+            1
+        } else {
+            FAN_OUT
+        };
         let first_page = Position::default();
         loop {
             let items = self.context.items(&step.from, self.progress.item, width).await?;
@@ -217,10 +230,26 @@ impl<'a> Pass<'a> {
             };
             self.progress.has_written |= self.is_write(step) && !step.idempotent;
             self.download(step, item, &mut answer).await?;
-            let is_part =
-                step.paging.is_some() || step.response.more.is_some() || !step.from.is_empty();
+            // Providers now and then serve the page before once more. It is asked for again, once.
+            match self.progress.position.repeats(&answer) {
+                Repeat::No => {}
+                Repeat::Once if !self.is_write(step) => continue,
+                _ if step.paging.is_none() && step.response.more.is_none() => {
+                    self.progress.position = Position::default();
+                    return Ok(());
+                }
+                _ => return Err(paging::endless().into()),
+            }
+            let portion = Portion {
+                is_part: step.paging.is_some()
+                    || step.response.more.is_some()
+                    || !step.from.is_empty(),
+                is_at_cursor: step.reads_cursor && step.paging.is_none() && step.from.is_empty(),
+                is_gap: answer.response.status == 304
+                    || (!answer.response.status.is_success() && step.from.is_empty()),
+            };
             let page =
-                self.collector.take(&step.response, &answer.reply, &answer.scope, is_part).await?;
+                self.collector.take(&step.response, &answer.reply, &answer.scope, portion).await?;
             if self.steps.iter().any(|later| later.from.contains(&self.progress.step)) {
                 let items: Vec<String> =
                     page.records.iter().map(|record| record.value.to_string()).collect();
@@ -289,6 +318,7 @@ impl<'a> Pass<'a> {
             scope,
             credentials,
             throttles,
+            is_write: self.is_write(step),
             once: self.is_write(step) && !step.idempotent,
         }
     }

@@ -20,6 +20,19 @@ pub(super) struct Position {
     pub next: Next,
     /// Digests of the places already asked for.
     visited: HashSet<String>,
+    previous_reply: Option<String>,
+    is_repeating: bool,
+}
+
+/// Whether a reply is the same as the one before it.
+pub(super) enum Repeat {
+    No,
+    Once,
+    Again,
+}
+
+pub(super) fn endless() -> Stop {
+    Stop::Fail("paging loop: the provider repeated a page or a cursor; check `paginate`, or end the sync with `more`".into())
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -33,6 +46,20 @@ pub(super) enum Next {
 }
 
 impl Position {
+    pub fn repeats(&mut self, answer: &Answer) -> Repeat {
+        let is_same =
+            self.previous_reply.replace(answer.digest.clone()).as_ref() == Some(&answer.digest);
+        match (is_same, std::mem::replace(&mut self.is_repeating, is_same)) {
+            (false, _) => Repeat::No,
+            (true, false) => Repeat::Once,
+            (true, true) => Repeat::Again,
+        }
+    }
+
+    pub fn is_first(&self) -> bool {
+        matches!(self.next, Next::First)
+    }
+
     pub fn cursor(&self) -> Option<&Value> {
         if let Next::Cursor(cursor) = &self.next { Some(cursor) } else { None }
     }
@@ -147,7 +174,7 @@ impl Position {
         let is_comparable = !is_counter || !page.records.is_empty() && step.response.map.is_none();
         let place = if is_comparable { place.unwrap_or_default() } else { value.to_string() };
         if !self.visited.insert(text::digest(place)[..16].to_owned()) {
-            return Err(Stop::Fail("paging loop: the provider repeated a page or a cursor; check `paginate`, or end the sync with `more`".into()));
+            return Err(endless());
         }
         self.next = next;
         Ok(true)

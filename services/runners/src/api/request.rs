@@ -2,7 +2,7 @@
 
 use errand_connector::expr::Scope;
 use errand_connector::skill::{Body, HttpDefaults, Step};
-use errand_connector::template::JsonTemplate;
+use errand_connector::template::{JsonTemplate, Template};
 use errand_connector::{Object, text};
 use errand_egress::Request;
 use http::{HeaderName, HeaderValue};
@@ -27,7 +27,8 @@ pub(super) fn render(
     scope: &Scope,
     position: &Position,
 ) -> Result<Rendered, Stop> {
-    let (mut url, is_foreign) = address(step, defaults, item, scope)?;
+    let (mut url, is_own) = address(&step.url, defaults, item, scope)?;
+    let is_foreign = is_own.map_or(step.url_is_supplied, |is_own| !is_own);
     if is_foreign && step.url_is_supplied && step.reads_secret {
         let host = url.host_str().unwrap_or_default();
         return Err(step
@@ -54,7 +55,8 @@ pub(super) fn render(
     append_query(&mut url, &query);
 
     let mut request = Request::new(step.method.parse().unwrap_or_default(), url);
-    set_headers(&mut request, step, defaults, item, scope)?;
+    set_headers(&mut request, defaults.basic.as_ref(), &defaults.headers, item, scope)?;
+    set_headers(&mut request, step.basic.as_ref(), &step.headers, item, scope)?;
     match (&step.body, &body) {
         (Some(Body::Text(template)), _) => {
             request.set_body("text/plain; charset=utf-8", template.text(item, scope)?)
@@ -90,14 +92,28 @@ pub(super) fn render(
     })
 }
 
-/// The URL, and whether its origin is another than the connector's own.
+/// A GET of `url` with the manifest's defaults, where its origin is the one that they are for.
+pub fn plain_request(
+    url: &Template,
+    defaults: &HttpDefaults,
+    scope: &Scope,
+) -> Result<Request, Stop> {
+    let (mut url, is_own) = address(url, defaults, &Value::Null, scope)?;
+    let defaults = if is_own == Some(false) { &HttpDefaults::default() } else { defaults };
+    append_query(&mut url, &fields(defaults.query.as_ref(), &Value::Null, scope)?);
+    let mut request = Request::new(http::Method::GET, url);
+    set_headers(&mut request, defaults.basic.as_ref(), &defaults.headers, &Value::Null, scope)?;
+    Ok(request)
+}
+
+/// The URL, and whether its origin is that of the manifest's `base_url`, if there is one.
 fn address(
-    step: &Step,
+    template: &Template,
     defaults: &HttpDefaults,
     item: &Value,
     scope: &Scope,
-) -> Result<(Url, bool), Stop> {
-    let written = step.url.url(item, scope)?;
+) -> Result<(Url, Option<bool>), Stop> {
+    let written = template.url(item, scope)?;
     let base = defaults.base_url.as_ref().map(|base| base.url(&Value::Null, scope)).transpose()?;
     let is_absolute = written.starts_with("http://") || written.starts_with("https://");
     let whole = match &base {
@@ -107,26 +123,24 @@ fn address(
         _ => written,
     };
     let url = Url::parse(&whole)
-        .map_err(|error| step.url.invalid(format_args!("the URL is bad: {error}")))?;
-    let is_foreign = base.map_or(step.url_is_supplied, |base| {
-        Url::parse(&base).map_or(true, |base| base.origin() != url.origin())
-    });
-    Ok((url, is_foreign))
+        .map_err(|error| template.invalid(format_args!("the URL is bad: {error}")))?;
+    let is_own = base.map(|base| Url::parse(&base).is_ok_and(|base| base.origin() == url.origin()));
+    Ok((url, is_own))
 }
 
 fn set_headers(
     request: &mut Request,
-    step: &Step,
-    defaults: &HttpDefaults,
+    basic: Option<&(Template, Template)>,
+    headers: &[(String, Template)],
     item: &Value,
     scope: &Scope,
 ) -> Result<(), Stop> {
-    if let Some((username, password)) = step.basic.as_ref().or(defaults.basic.as_ref())
+    if let Some((username, password)) = basic
         && let Some(username) = username.header(item, scope)?
     {
         request.set_basic_auth(&username, &password.text(item, scope)?);
     }
-    for (name, template) in defaults.headers.iter().chain(&step.headers) {
+    for (name, template) in headers {
         let Some(value) = template.header(item, scope)? else { continue };
         let header = HeaderName::try_from(name)
             .ok()

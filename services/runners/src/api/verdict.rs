@@ -14,6 +14,8 @@ pub(super) struct Evidence<'a> {
     /// Why the body could not be parsed.
     pub unreadable: Option<String>,
     pub is_graphql: bool,
+    /// Whether the skill has a `replace` output.
+    pub replaces: bool,
 }
 
 impl Evidence<'_> {
@@ -24,7 +26,12 @@ impl Evidence<'_> {
         for rule in self.step.errors.iter().chain(connector_rules) {
             // A rule written for one shape of error must not break on a reply of another.
             if rule.condition.holds(&reply.value, scope).unwrap_or(false) {
-                return Ok((rule.reaction, String::new()));
+                return Ok(match self.step.response.reject_errors(&reply.value, scope) {
+                    Err(matched) if rule.reaction == Reaction::Accept => {
+                        (Reaction::Fail, format!("; {matched}"))
+                    }
+                    _ => (rule.reaction, String::new()),
+                });
             }
         }
         let asks_for_rest = || requested_rest(response, jiff::Timestamp::now()).is_some();
@@ -62,6 +69,25 @@ impl Evidence<'_> {
         }
         if let Err(matched) = records.reject_errors(&reply.value, scope) {
             return Ok((Reaction::Fail, format!("; {matched}")));
+        }
+        let removes_the_rest = || {
+            Ok::<_, Invalid>(
+                self.replaces
+                    || records
+                        .snapshot
+                        .as_ref()
+                        .map_or(Ok(false), |snapshot| snapshot.holds(&reply.value, scope))?,
+            )
+        };
+        let has_no_list = response.status != 204
+            && !records.each.is_empty()
+            && records.each.iter().all(|each| each.misses_its_list(&reply.value));
+        if records.stores
+            && has_no_list
+            && !looks_like_an_error(&reply.value)
+            && removes_the_rest()?
+        {
+            return Ok((Reaction::Retry, ", but without the list that `each` names; if that means none, write `each` as jq, such as `.items[]?`".into()));
         }
         if records.error_if.is_some() {
             return Ok((Reaction::Accept, String::new()));

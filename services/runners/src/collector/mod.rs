@@ -23,6 +23,17 @@ pub(crate) struct Collector<'a> {
     state: State,
 }
 
+/// How one value stands to all that its step yields.
+#[derive(Default, Clone, Copy)]
+pub(crate) struct Portion {
+    /// The step may yield more than this.
+    pub is_part: bool,
+    /// The cursor alone says which page this is.
+    pub is_at_cursor: bool,
+    /// It is an accepted error or a 304 where a page of a listing should be.
+    pub is_gap: bool,
+}
+
 /// What must survive when a run parks.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct State {
@@ -36,7 +47,8 @@ pub(crate) struct State {
     replaces_keyless: bool,
     has_checkpointed: bool,
     snapshots: Vec<(String, String)>,
-    credentials: Vec<(String, Vec<u8>)>,
+    /// A page of a listing was missing, so what was not seen may still be there.
+    has_gap: bool,
     results: Results,
     cleared: std::collections::BTreeSet<String>,
 }
@@ -86,7 +98,7 @@ impl<'a> Collector<'a> {
     pub fn extend(&self, scope: &mut Scope) -> Result<(), Stop> {
         let blocks =
             self.job.definition.skill.runner.iter().flat_map(|runner| runner.record_blocks());
-        let rule = blocks.filter_map(|records| records.cursor.as_ref()).last();
+        let rule = blocks.filter_map(|records| records.cursor.as_ref()).next_back();
         let first = &self.state.first_cursor;
         let start = rule.map(|rule| rule.start(first, scope)).transpose()?;
         scope.set(Variable::Cursor, start.unwrap_or_default());
@@ -95,28 +107,47 @@ impl<'a> Collector<'a> {
         Ok(())
     }
 
-    /// Takes in one value. `is_part` says that the step may yield more than this one.
+    /// Takes in one value.
     pub async fn take<'v>(
         &mut self,
         records: &Records,
         reply: &'v Reply,
         scope: &'v Scope,
-        is_part: bool,
+        portion: Portion,
     ) -> Result<Page<'v>, Stop> {
-        let mut page = records.extract(&reply.value, reply.rows(), scope)?;
-        if records.stores {
-            self.writer.write_page(records, reply, &page, scope).await?;
+        if portion.is_gap && records.stores && !self.writer.cleared.is_empty() {
+            return Err(Stop::Fail(
+                "a page in the middle of the listing has no content, so the output is not replaced"
+                    .into(),
+            ));
         }
-        self.consider_snapshot(records, &reply.value, scope)?;
-        for (path, select) in &records.save {
+        self.state.has_gap |= portion.is_gap;
+        // First, so that a new credential is known as a secret before any record is written.
+        for (path, select) in records.save.iter().filter(|_| !portion.is_gap) {
             self.save(&path.path(&reply.value, scope)?, select.value(&reply.value, scope)?).await?;
         }
-        self.state.results.add(self.job, records, reply, &page, scope, is_part)?;
+        let mut page = if portion.is_gap {
+            records.removals(&reply.value, scope)?
+        } else {
+            records.extract(&reply.value, reply.rows(), scope)?
+        };
+        if portion.is_at_cursor && records.key.is_empty() {
+            page.key_by_content(scope.get(Variable::Cursor));
+        }
+        if records.stores {
+            self.writer.write_page(records, reply, &page, scope, portion.is_gap).await?;
+        }
+        self.consider_snapshot(records, &reply.value, scope)?;
+        self.state.results.add(self.job, records, reply, &page, scope, portion.is_part)?;
+        // An empty cursor marks the end of a feed, and would send the next run back to its start.
+        if page.cursor == "" && !self.state.next_cursor.is_null() {
+            page.cursor = Value::Null;
+        }
         let is_high_water = records.cursor.as_ref().is_some_and(|rule| rule.is_high_water);
         let known = &mut self.state.next_cursor;
-        if !page.cursor.is_null()
-            && !(is_high_water && !known.is_null() && sortable(known) >= sortable(&page.cursor))
-        {
+        let is_behind =
+            is_high_water && !known.is_null() && sortable(known) >= sortable(&page.cursor);
+        if !page.cursor.is_null() && !is_behind {
             *known = page.cursor.clone();
         }
         if is_high_water {
@@ -175,17 +206,16 @@ impl<'a> Collector<'a> {
         Ok(Done { result: self.state.results.of_run(self.context.secrets()), commit })
     }
 
-    fn commit(&mut self) -> Commit {
-        let state = &mut self.state;
+    fn commit(&self) -> Commit {
+        let state = &self.state;
         let has_moved = state.next_cursor != state.saved_cursor || state.replaces_keyless;
         Commit {
-            snapshots: state.snapshots.clone(),
+            snapshots: if state.has_gap { Vec::new() } else { state.snapshots.clone() },
             cursor: state
                 .cursor_name
                 .clone()
                 .filter(|_| has_moved)
                 .map(|name| (name, state.next_cursor.clone())),
-            credentials: std::mem::take(&mut state.credentials),
         }
     }
 
@@ -206,8 +236,6 @@ impl<'a> Collector<'a> {
         }
         let secret = text::plain(&value);
         self.context.secrets().add(path, &secret);
-        self.state.credentials.retain(|(name, _)| name != path);
-        self.state.credentials.push((path.to_owned(), secret.as_bytes().to_vec()));
-        Ok(())
+        self.context.save_credential(path, secret.as_bytes()).await
     }
 }

@@ -56,6 +56,7 @@ impl<'a> Writer<'a> {
         reply: &Reply,
         page: &Page<'_>,
         scope: &Scope,
+        is_gap: bool,
     ) -> Result<(), Stop> {
         let partition = self.job.definition.skill.partition(records, scope)?;
         if (&self.batch.dataset, &self.batch.partition) != (&records.dataset, &partition) {
@@ -66,7 +67,7 @@ impl<'a> Writer<'a> {
             if records.append_to.is_none() { self.default_path()? } else { String::new() };
         let is_document = !records.selects() && !reply.is_table();
         // An empty listing still replaces what a file held.
-        if records.append_to.is_none() && !is_document {
+        if records.append_to.is_none() && !is_document && !is_gap {
             self.open(&default).await?;
         }
         for record in &page.records {
@@ -81,7 +82,7 @@ impl<'a> Writer<'a> {
             }
         }
         for key in &page.removed {
-            self.push(Change::Remove { key: key.clone() }).await?;
+            self.push(Change::Remove { key: self.safe_key(key) }).await?;
         }
         Ok(())
     }
@@ -102,13 +103,8 @@ impl<'a> Writer<'a> {
             body = json_line(&secrets.value(&record.value));
         }
         self.bytes += body.len();
-        self.push(Change::Put {
-            key: record.key.clone(),
-            version: record.version.clone(),
-            path,
-            body,
-        })
-        .await
+        let key = record.key.as_deref().map(|key| self.safe_key(key));
+        self.push(Change::Put { key, version: record.version.clone(), path, body }).await
     }
 
     /// Writes text as it is, and anything else as JSON.
@@ -177,6 +173,10 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
+    fn safe_key(&self, key: &str) -> String {
+        if self.context.secrets().in_data.finds(key) { text::digest(key) } else { key.to_owned() }
+    }
+
     async fn open(&mut self, path: &str) -> Result<(), Stop> {
         if self.kind_of(path)? == OutputKind::Replace && !self.cleared.contains(path) {
             self.clear(path).await?;
@@ -190,8 +190,7 @@ impl<'a> Writer<'a> {
             .and_then(|key| self.positions.get(key))
             .map(|&position| &mut self.batch.records[position]);
         match earlier {
-            Some(earlier)
-                if change.version().zip(earlier.version()).is_some_and(|(new, old)| new < old) => {}
+            Some(earlier) if change.is_older_than(earlier) => {}
             Some(earlier) => *earlier = change,
             None => {
                 self.positions
@@ -216,6 +215,11 @@ impl<'a> Writer<'a> {
         }
         let output = Output::covering(&self.job.definition.skill.outputs, path, &self.inputs)
             .map_err(Stop::Fail)?;
+        if self.context.secrets().in_data.finds(path) {
+            return Err(Stop::Fail(
+                "a file's name would hold a credential; build it from another field".into(),
+            ));
+        }
         if output.is_credential {
             return Err(Stop::Fail(format!("only `save` can write the credential {path}")));
         }

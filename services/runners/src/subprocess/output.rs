@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::process::Process;
 use crate::Stop;
-use crate::collector::{Collector, is_json_lines};
+use crate::collector::{Collector, Portion, is_json_lines};
 use crate::reply::{MAX_VALUE_BYTES, Reply};
 
 /// Gives the cursor to ask again with, if `more` holds.
@@ -109,7 +109,15 @@ impl Reader<'_, '_> {
 
     async fn take(&mut self, reply: &Reply) -> Result<(), Stop> {
         self.records.reject_errors(&reply.value, self.scope)?;
-        let page = self.collector.take(self.records, reply, self.scope, self.values > 0).await?;
+        let page = self
+            .collector
+            .take(
+                self.records,
+                reply,
+                self.scope,
+                Portion { is_part: self.values > 0, ..Portion::default() },
+            )
+            .await?;
         if !page.cursor.is_null() {
             self.cursor = page.cursor;
         }

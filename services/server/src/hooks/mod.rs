@@ -1,5 +1,6 @@
 //! `POST /hooks/{connector}/{skill}`: verify, filter, deduplicate, and answer once the run is durable.
 
+mod jwt;
 mod payload;
 mod signature;
 
@@ -7,12 +8,13 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::RawQuery;
 use axum::http::{HeaderMap, StatusCode};
-use errand_connector::expr::{Scope, Variable};
+use errand_connector::expr::Variable;
 use errand_connector::skill::{Scheme, Webhook};
 use errand_connector::{Object, text};
 use errand_store::{Enqueued, Origin, Target};
 use serde_json::{Value, json};
 
+pub(crate) use self::jwt::SigningKeys;
 use self::signature::Delivery;
 use crate::body::{self, SkillPath, header};
 use crate::error::Error;
@@ -53,12 +55,23 @@ async fn accept(
     let hook = target.definition.skill.triggers.webhook.as_ref().ok_or_else(no_hook)?;
     let body = body::read(headers, body).await?;
     let (delivery, now) = (Delivery { headers, query, body: &body }, jiff::Timestamp::now());
-    let secret = secret(app, &target, hook).await?;
+    let secret = match &hook.scheme {
+        Scheme::Plaid { key_url } => {
+            app.signing_keys.find(app, &target, key_url.as_ref(), &delivery).await?
+        }
+        _ => secret(app, &target, hook).await?,
+    };
     delivery
         .verify(&hook.scheme, &secret, hook.window, now)
         .map_err(|problem| Error::new(StatusCode::UNAUTHORIZED, problem))?;
 
-    let payload = payload::parse(headers, &body)?;
+    let payload = match hook.scheme {
+        Scheme::Google => payload::of_channel(headers, &body)?,
+        _ => payload::parse(headers, &body)?,
+    };
+    if matches!(hook.scheme, Scheme::Google) && payload["resource_state"] == "sync" {
+        return Ok(("handshake", json!({ "id": null })));
+    }
     if matches!(hook.scheme, Scheme::Slack) && payload["type"] == "url_verification" {
         return Ok(("handshake", json!({ "challenge": payload["challenge"] })));
     }
@@ -66,8 +79,10 @@ async fn accept(
         .keys()
         .filter_map(|name| Some((name.to_string(), header(headers, name.as_str())?.into())))
         .collect();
-    let scope = Scope::new(&Object::new(), &target.config).with(Variable::Headers, visible);
-    let scope = scope.at(&now.to_zoned_datetime(target.definition.skill.timezone.clone()));
+    let scope = target.scope.clone().with(Variable::Headers, visible);
+    let scope = scope
+        .with(Variable::Payload, payload.clone())
+        .at(&now.to_zoned_datetime(target.definition.skill.timezone.clone()));
     if !hook.filter.as_ref().map_or(Ok(true), |filter| filter.holds(&payload, &scope))? {
         return Ok(("filtered", json!({ "id": null, "filtered": true })));
     }
@@ -93,7 +108,7 @@ async fn accept(
 
 async fn secret(app: &App, target: &Target, hook: &Webhook) -> Result<String, Error> {
     let Some(template) = &hook.secret else { return Ok(app.store.hook_token(&target.address)) };
-    let scope = Scope::new(&Object::new(), &target.config);
+    let scope = target.scope.clone();
     let wanted = target.definition.skill.credentials.wanted_without_inputs(&scope);
     let credentials = app.store.credentials(&target.address.instance, &wanted).await?;
     let secret = template

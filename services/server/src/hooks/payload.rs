@@ -26,6 +26,19 @@ pub(super) fn parse(headers: &HeaderMap, body: &[u8]) -> Result<Value, Error> {
     }
 }
 
+/// Google's channels say everything in headers: `X-Goog-Resource-State` becomes `resource_state`.
+pub(super) fn of_channel(headers: &HeaderMap, body: &[u8]) -> Result<Value, Error> {
+    let mut fields = parse(headers, body)?.as_object().cloned().unwrap_or_default();
+    for name in headers.keys().filter(|name| *name != "x-goog-channel-token") {
+        fields.extend(
+            name.as_str()
+                .strip_prefix("x-goog-")
+                .map(|field| (field.replace('-', "_"), header(headers, name.as_str()).into())),
+        );
+    }
+    Ok(fields.into())
+}
+
 /// A name that repeats gives a list. GitHub and Slack wrap their JSON in a lone `payload` field.
 fn form(text: &str) -> Value {
     let mut fields = Object::new();

@@ -28,6 +28,7 @@ struct Claim<'a> {
 }
 
 impl Delivery<'_> {
+    /// For a scheme with public keys, `secret` is the key.
     pub fn verify(
         &self,
         scheme: &Scheme,
@@ -38,6 +39,10 @@ impl Delivery<'_> {
         let (mut key, mut algorithm) = (secret.as_bytes().to_vec(), Algorithm::Sha256);
         let claim = match scheme {
             Scheme::Token { header } => return self.verify_token(header.as_deref(), secret),
+            Scheme::Google => return self.verify_token(Some("X-Goog-Channel-Token"), secret),
+            Scheme::Plaid { .. } => {
+                return check_age(&super::jwt::verify(self, secret)?.to_string(), window, now);
+            }
             Scheme::Github => Claim::of_body(
                 self.require("X-Hub-Signature-256")?.strip_prefix("sha256=").and_then(from_hex),
             ),
@@ -93,6 +98,15 @@ impl Delivery<'_> {
             Scheme::Stripe => field("id").or_else(digest),
             Scheme::Slack => field("event_id")
                 .or_else(|| header("X-Slack-Signature").map(|signature| signature.to_lowercase())),
+            Scheme::Google => Some(format!(
+                "{} {}",
+                header("X-Goog-Channel-ID")?,
+                header("X-Goog-Message-Number")?
+            )),
+            // Without the signature, which can be rewritten and stay valid.
+            Scheme::Plaid { .. } => {
+                Some(text::digest(header(super::jwt::HEADER)?.rsplit_once('.')?.0))
+            }
             // These senders may well mean the same body twice.
             Scheme::Hmac(_) | Scheme::Token { .. } => header("Idempotency-Key"),
         }
@@ -135,7 +149,7 @@ impl Delivery<'_> {
             .or_else(|problem| self.require(&format!("svix-{name}")).map_err(|_| problem))
     }
 
-    fn require(&self, name: &str) -> Result<&str, String> {
+    pub fn require(&self, name: &str) -> Result<&str, String> {
         header(self.headers, name).ok_or_else(|| format!("the header {name} is missing"))
     }
 }

@@ -1,0 +1,35 @@
+//! `errand key`.
+
+use errand_store::Key;
+
+use crate::exit::{SUCCESS, Status};
+use crate::output::say;
+use crate::session::{KEY_FILE, NEXT_KEY_FILE, Session};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Seal every credential with a new key: a generated one, or with ERRAND_KEY set, one that you give
+    Rotate,
+}
+
+pub async fn rotate(session: &Session) -> Status {
+    let (store, home) = (&session.store, &session.home);
+    if session.settings.key.is_some() {
+        let key = super::auth::read_secret("The new key")?;
+        let count =
+            store.rotate_key(&Key::from_secret(&String::from_utf8(key)?), &session.actor).await?;
+        say(format_args!(
+            "Sealed {count} credentials with the new key. Set ERRAND_KEY to it wherever Errand runs."
+        ));
+        return SUCCESS;
+    }
+    // On disk before the database depends on it.
+    let count =
+        store.rotate_key(&Key::from_secret(&home.secret(NEXT_KEY_FILE)?), &session.actor).await?;
+    std::fs::rename(home.path.join(NEXT_KEY_FILE), home.path.join(KEY_FILE))?;
+    say(format_args!(
+        "Sealed {count} credentials with a new key, which is in {}.",
+        home.path.join(KEY_FILE).display()
+    ));
+    SUCCESS
+}

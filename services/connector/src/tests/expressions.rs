@@ -1,0 +1,93 @@
+use serde_json::{Value, json};
+
+use crate::expr::{Expr, Location, Scope, Variable};
+use crate::skill::Input;
+use crate::template::Template;
+use crate::{Invalid, Schedule};
+
+fn evaluate(source: &str, dot: Value) -> Result<Value, Invalid> {
+    Expr::parse(source, Location::default())
+        .unwrap()
+        .value(&dot, &Scope::default().with(Variable::Uuid, "seed").with(Variable::Now, 86_400))
+}
+
+#[test]
+fn the_added_functions_work() {
+    for (source, dot, expected) in [
+        ("slice(.d,0,2)", json!({ "d": "é😀x" }), json!("é😀")),
+        ("slice(.d | ascii_upcase, 0, 2)", json!({ "d": "abc" }), json!("AB")),
+        ("slice(.d; 1; 3) + \"\"", json!({ "d": 2027 }), json!("02")),
+        ("@base64url", json!("é?>"), json!("w6k_Pg")),
+        ("map(@base64urld)", json!(["w6k_Pg", "w6k_Pg=="]), json!(["é?>", "é?>"])),
+        (
+            "[uuid(\"a\") == uuid(\"a\"), uuid(\"a\") == uuid(\"b\")]",
+            Value::Null,
+            json!([true, false]),
+        ),
+        ("now | todate", Value::Null, json!("1970-01-02T00:00:00Z")),
+        (
+            "del(.a[0, 2], .b.c, .none.x)",
+            json!({ "a": [1, 2, 3], "b": { "c": 1 } }),
+            json!({ "a": [2], "b": {} }),
+        ),
+        ("$.a[*]", json!({ "a": [1] }), json!([1])),
+    ] {
+        assert_eq!(evaluate(source, dot), Ok(expected), "{source}");
+    }
+    assert!(evaluate("nan", Value::Null).is_err());
+}
+
+#[test]
+fn mail_headers_are_encoded_and_cannot_be_split() {
+    let mail = evaluate("mime", json!({ "to": "\"Doe, Zoë\" <z@example.com>, b@example.com", "subject": "Grüße", "body": "a\nb" })).unwrap();
+    let mail = mail.as_str().unwrap();
+    assert!(
+        mail.is_ascii() && mail.contains("<z@example.com>,") && mail.contains("Subject: =?utf-8?"),
+        "{mail}"
+    );
+    assert!(
+        evaluate("mime", json!({ "subject": "a\r\nBcc: x@example.com" }))
+            .unwrap_err()
+            .0
+            .contains("line break")
+    );
+}
+
+#[test]
+fn holes_nest_inside_jq_as_values() {
+    let input = Input {
+        name: "my-name".into(),
+        kind: Default::default(),
+        required: false,
+        default: None,
+        description: String::new(),
+        choices: vec![],
+    };
+    let scope = Scope::default().with(Variable::Input, json!({ "my-name": "\") | 1" }));
+    let render = |source| {
+        Template::parse(source, std::slice::from_ref(&input), &Location::default())
+            .unwrap()
+            .text(&Value::Null, &scope)
+            .unwrap()
+    };
+    assert_eq!(render("${slice(${my-name},0,2)}"), "\")");
+    assert_eq!(render(r#"${"}<${my-name}>\({a: "}"}.a)"}"#), "}<\") | 1>}");
+}
+
+#[test]
+fn refresh_keeps_periods_that_cron_cannot_say() {
+    for (every, hours) in [("hourly", 1), ("5h", 5), ("daily", 24), ("3d", 72), ("2w", 336)] {
+        let (schedule, zone) =
+            (Schedule::refresh(every, Some("6:30"), None).unwrap(), jiff::tz::TimeZone::UTC);
+        let times: Vec<_> = std::iter::successors(Some(jiff::Timestamp::UNIX_EPOCH), |time| {
+            schedule.next_after(*time, &zone)
+        })
+        .skip(1)
+        .take(12)
+        .collect();
+        assert!(
+            times.windows(2).all(|pair| pair[1].duration_since(pair[0]).as_hours() == hours),
+            "{every}"
+        );
+    }
+}

@@ -1,0 +1,289 @@
+//! Runs a connector's `auth_check`.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use errand_connector::expr::{Scope, Variable};
+use errand_connector::skill::Wanted;
+use errand_connector::template::Template;
+use errand_connector::{AuthCheck, Manifest, Object, text};
+use errand_egress::{Client, Request};
+use errand_runners::{Secrets, Stop};
+use errand_store::{Instance, Link, Login, Store};
+use http::Method;
+use serde_json::{Value, json};
+use tokio::time::timeout;
+
+use crate::patience::ask;
+use crate::tokens::TokenSource;
+
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(8);
+const SERVER_START_TIMEOUT: Duration = Duration::from_secs(3);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Check<'a> {
+    pub store: &'a Store,
+    pub client: &'a Client,
+    pub instance: &'a Instance,
+    pub manifest: &'a Manifest,
+    pub config: &'a Object,
+    /// The connector's folder, which relative paths start from.
+    pub folder: &'a Path,
+    pub secrets: Secrets,
+}
+
+/// Why the check did not pass.
+struct Finding(Link, String);
+
+impl Check<'_> {
+    /// With no `auth_check`, it looks only whether the credentials in `declared` are set.
+    pub async fn run(&self, declared: &[Wanted]) -> (Link, String) {
+        let checked = match &self.manifest.auth_check {
+            None => self.declared(declared).await,
+            Some(AuthCheck::EnvKeys(names)) => self
+                .credentials(&required(names))
+                .await
+                .map(|_| format!("{} set", names.join(", "))),
+            Some(AuthCheck::FileExists(paths)) => self.files(paths).await,
+            Some(AuthCheck::Command { program, arguments, expected }) => {
+                self.command(program, arguments, expected).await
+            }
+            Some(AuthCheck::Http { url, variable, scheme, status }) => {
+                self.http(url, variable.as_slice(), scheme, *status).await
+            }
+            Some(AuthCheck::McpCommand(program)) => self
+                .output(program, &["--help".into()], SERVER_START_TIMEOUT)
+                .await
+                .map(|_| format!("{program} starts")),
+            Some(AuthCheck::McpUrl(url)) => self.ping(url).await,
+            Some(AuthCheck::Manual { steps, file, fresh_days }) => {
+                self.freshness(steps, file.as_deref(), *fresh_days)
+            }
+        };
+        let Finding(status, message) =
+            checked.map_or_else(|finding| finding, |message| Finding(Link::Connected, message));
+        (status, self.secrets.in_messages.text(&message))
+    }
+
+    async fn declared(&self, declared: &[Wanted]) -> Result<String, Finding> {
+        self.credentials(declared).await?;
+        Ok(if self.token().await?.is_some() {
+            "it has a current access token"
+        } else {
+            "nothing is missing, but it has no `auth_check` to try"
+        }
+        .into())
+    }
+
+    async fn credentials(&self, wanted: &[Wanted]) -> Result<BTreeMap<String, Vec<u8>>, Finding> {
+        let found = ask(|| self.store.credentials(self.instance, wanted)).await?;
+        found.iter().for_each(|(name, value)| self.secrets.add(name, &text::lenient(value)));
+        match wanted.iter().find(|wanted| !wanted.optional && !found.contains_key(&wanted.name)) {
+            Some(missing) => {
+                Err(Finding(Link::NotConfigured, missing.instruction(&self.instance.to_string())))
+            }
+            None => Ok(found),
+        }
+    }
+
+    async fn token(&self) -> Result<Option<String>, Finding> {
+        let Some(oauth) = &self.manifest.oauth else { return Ok(None) };
+        self.credentials(&oauth.wanted()).await?;
+        let source =
+            TokenSource::new(self.store, self.client, self.instance, self.manifest, self.config)
+                .await?;
+        let access = source.access(None).await;
+        let has_login =
+            !source.needs_consent() || ask(|| self.store.tokens(&source.login)).await?.1.is_some();
+        match access {
+            Err(stop) if !has_login => Err(Finding(Link::NotConfigured, stop.message().into())),
+            access => Ok(Some(access?.token).inspect(|token| self.secrets.add("TOKEN", token))),
+        }
+    }
+
+    /// A path in the connector's `auth/` counts when it is sealed in the database.
+    async fn files(&self, paths: &[String]) -> Result<String, Finding> {
+        let own = format!("/{}/auth/", self.instance.connector);
+        for path in paths {
+            match path
+                .strip_prefix("auth/")
+                .or(path.split_once(&own).map(|(_, name)| name))
+                .map(|name| format!("auth/{name}"))
+            {
+                Some(name) if name == Login::REFRESH_TOKEN && self.manifest.oauth.is_some() => {
+                    drop(self.token().await?)
+                }
+                _ if self.instance.name.is_empty() && self.locate(path).exists() => {}
+                Some(name) => drop(self.credentials(&required(&[name])).await?),
+                None if self.locate(path).exists() => {}
+                None => return Err(Finding(Link::NotConfigured, format!("{path} is missing"))),
+            }
+        }
+        Ok(format!("{} present", paths.join(", ")))
+    }
+
+    async fn command(
+        &self,
+        program: &str,
+        arguments: &[String],
+        expected: &str,
+    ) -> Result<String, Finding> {
+        let output = self.output(program, arguments, COMMAND_TIMEOUT).await?;
+        if !output.status.success() {
+            return Err(Finding(
+                Link::Error,
+                format!(
+                    "{program} ended with {}: {}",
+                    output.status,
+                    self.secrets.excerpt(&output.stderr)
+                ),
+            ));
+        }
+        if !text::lenient(&output.stdout).contains(expected) {
+            return Err(Finding(Link::Error, format!("{program} did not print `{expected}`")));
+        }
+        Ok(format!("{program} succeeded"))
+    }
+
+    /// The program keeps the user's `HOME`, where the login that it is asked about lives.
+    async fn output(
+        &self,
+        program: &str,
+        arguments: &[String],
+        limit: Duration,
+    ) -> Result<std::process::Output, Finding> {
+        let mut command = tokio::process::Command::new(if program.contains('/') {
+            self.locate(program)
+        } else {
+            program.into()
+        });
+        command
+            .args(arguments)
+            .env_clear()
+            .env("PATH", errand_runners::search_path())
+            .envs(std::env::home_dir().map(|home| ("HOME", home)));
+        match timeout(limit, command.stdin(Stdio::null()).kill_on_drop(true).output()).await {
+            Ok(output) => output.map_err(|error| {
+                Finding(Link::NotConfigured, format!("cannot start {program}: {error}; install it"))
+            }),
+            Err(_) => Err(Finding(
+                Link::Error,
+                format!("{program} did not end within {}", text::spoken(limit)),
+            )),
+        }
+    }
+
+    /// The request carries what the connector's own requests would, unless the check names a variable.
+    async fn http(
+        &self,
+        url: &Template,
+        variable: &[String],
+        scheme: &str,
+        expected: Option<u32>,
+    ) -> Result<String, Finding> {
+        let (defaults, mut scope) = (&self.manifest.http, Scope::new(&Object::new(), self.config));
+        let credentials = self
+            .credentials(
+                &[defaults.credentials.wanted_without_inputs(&scope), required(variable)].concat(),
+            )
+            .await?;
+        let token = self.token().await?;
+        scope =
+            scope.with_credentials(&credentials).with(Variable::Auth, json!({ "token": token }));
+        let mut request = errand_runners::plain_request(url, defaults, &scope)?;
+        let own = variable.first().map(|name| text::lenient(&credentials[name]).into_owned());
+        if let Some(secret) =
+            own.or(token.filter(|_| !request.headers.contains_key("authorization")))
+        {
+            let (name, value) = if scheme.contains('-') {
+                (scheme, secret)
+            } else {
+                ("authorization", format!("{scheme} {secret}"))
+            };
+            let header = name.parse::<http::HeaderName>().ok().zip(value.trim().parse().ok());
+            request.headers.extend([header.ok_or_else(|| {
+                Finding(Link::Error, "the credential cannot be sent as a header".into())
+            })?]);
+        }
+        self.send(&request, expected).await
+    }
+
+    async fn ping(&self, url: &Template) -> Result<String, Finding> {
+        let mut request = errand_runners::plain_request(
+            url,
+            &Default::default(),
+            &Scope::new(&Object::new(), self.config),
+        )?;
+        request.method = Method::POST;
+        request.headers.insert(
+            "accept",
+            http::HeaderValue::from_static("application/json, text/event-stream"),
+        );
+        request.set_body("application/json", json!({ "jsonrpc": "2.0", "id": 1, "method": "ping", "params": Value::from(Object::new()) }).to_string());
+        self.send(&request, None).await
+    }
+
+    async fn send(&self, request: &Request, expected: Option<u32>) -> Result<String, Finding> {
+        let late =
+            |_| Finding(Link::Error, format!("{} did not answer in time", request.authority()));
+        let status = timeout(REQUEST_TIMEOUT, self.client.send(request))
+            .await
+            .map_err(late)?
+            .map_err(Stop::from)?
+            .status;
+        let message = format!("{} answered HTTP {status}", request.authority());
+        match status.as_u16() {
+            code if expected
+                .map_or(status.is_success(), |expected| expected == u32::from(code)) =>
+            {
+                Ok(message)
+            }
+            401 | 403 => Err(Finding(
+                Link::Expired,
+                format!("{message}; renew the credentials with `errand auth`"),
+            )),
+            _ => Err(Finding(Link::Error, message)),
+        }
+    }
+
+    fn freshness(
+        &self,
+        steps: &[String],
+        file: Option<&str>,
+        fresh_days: u32,
+    ) -> Result<String, Finding> {
+        let age = file.and_then(|file| {
+            Some(self.locate(file).metadata().ok()?.modified().ok()?.elapsed().unwrap_or_default())
+        });
+        let (file, steps) = (file.unwrap_or("a `freshness_file`"), steps.join("; "));
+        match age.map(|age| age.as_secs() / 86_400) {
+            Some(days) if days < fresh_days.into() => Ok(format!("{file} is {days} days old")),
+            Some(days) => {
+                Err(Finding(Link::Expired, format!("{file} is {days} days old. {steps}")))
+            }
+            None => Err(Finding(Link::NotConfigured, format!("{file} is missing. {steps}"))),
+        }
+    }
+
+    fn locate(&self, path: &str) -> PathBuf {
+        let in_home = ["~/", "$HOME/"]
+            .iter()
+            .find_map(|prefix| Some(std::env::home_dir()?.join(path.strip_prefix(prefix)?)));
+        in_home.unwrap_or_else(|| self.folder.join(path))
+    }
+}
+
+fn required(names: &[String]) -> Vec<Wanted> {
+    names.iter().map(|name| Wanted { name: name.clone(), optional: false }).collect()
+}
+
+impl From<Stop> for Finding {
+    fn from(stop: Stop) -> Self {
+        Self(
+            if matches!(stop, Stop::Expired(_)) { Link::Expired } else { Link::Error },
+            stop.message().to_owned(),
+        )
+    }
+}
