@@ -8,13 +8,28 @@ const OPERATOR: [(&str, &str); 1] = [("authorization", "Bearer operator")];
 fn validate_points_at_each_problem_and_needs_no_database() {
     let errand = Errand::private();
     errand.skill("good", "runner: store\ntimzone: UTC");
-    errand.skill("bad", "runner: api\ntrigger: cron(0 25 * * *)\nhttp:\n  url: https://example.com/${env.KEY}");
+    errand.skill(
+        "bad",
+        "runner: api\ntrigger: cron(0 25 * * *)\nhttp:\n  url: https://example.com/${env.KEY}",
+    );
     let report = errand.cli("validate home/connectors/demo --json").exits(2).json();
     assert_eq!((&report["connector"], &report["valid"]), (&json!("demo"), &json!(false)));
-    let found: Vec<_> = report["diagnostics"].as_array().unwrap().iter().filter(|found| !found["line"].is_null()).cloned().collect();
-    assert_eq!(column(&found, "code"), json!(["invalid-cron", "undeclared-credential", "unknown-key"]));
+    let found: Vec<_> = report["diagnostics"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|found| !found["line"].is_null())
+        .cloned()
+        .collect();
+    assert_eq!(
+        column(&found, "code"),
+        json!(["invalid-cron", "undeclared-credential", "unknown-key"])
+    );
     assert_eq!(column(&found, "line"), json!([3, 5, 3]));
-    assert_eq!((&found[1]["file"], &found[1]["field"], &found[1]["level"]), (&json!("skills/bad.md"), &json!("http.url"), &json!("error")));
+    assert_eq!(
+        (&found[1]["file"], &found[1]["field"], &found[1]["level"]),
+        (&json!("skills/bad.md"), &json!("http.url"), &json!("error"))
+    );
     assert_has(&found[2]["message"], "Did you mean `timezone`?");
     assert_has(errand.cli("validate demo").stdout, "    3 | trigger: cron(0 25 * * *)");
     assert!(!errand.home.join("postgres").exists());
@@ -48,8 +63,14 @@ fn an_invalid_call_exits_2_says_what_to_do_and_queues_nothing() {
 #[test]
 fn an_error_at_run_time_points_at_the_line_of_the_skill() {
     let errand = Errand::new();
-    errand.skill("note", "runner: store\ninputs: [{ name: title }]\noutputs: [notes.jsonl]\nrecords:\n  key: $.id");
-    assert_eq!(errand.fails("note -i title=x"), "skills/note.md:6: records.key: `$.id` finds no key in a record that has: title");
+    errand.skill(
+        "note",
+        "runner: store\ninputs: [{ name: title }]\noutputs: [notes.jsonl]\nrecords:\n  key: $.id",
+    );
+    assert_eq!(
+        errand.fails("note -i title=x"),
+        "skills/note.md:6: records.key: `$.id` finds no key in a record that has: title"
+    );
 }
 
 #[test]
@@ -69,9 +90,15 @@ fn runaway_jq_fails_its_run_and_nothing_else() {
 #[test]
 fn every_listing_takes_json() {
     let errand = Errand::new();
-    errand.skill("note", "{ runner: store, trigger: webhook, inputs: [{ name: n }], outputs: [notes.jsonl] }");
+    errand.skill(
+        "note",
+        "{ runner: store, trigger: webhook, inputs: [{ name: n }], outputs: [notes.jsonl] }",
+    );
     errand.run("note -i n=1");
-    assert_has(errand.cli("run demo/note -i n=2").exits(0).stdout, errand.path("data/notes.jsonl").to_str().unwrap());
+    assert_has(
+        errand.cli("run demo/note -i n=2").exits(0).stdout,
+        errand.path("data/notes.jsonl").to_str().unwrap(),
+    );
     assert_eq!(column(errand.json("runs").as_array().unwrap(), "id"), json!(["2", "1"]));
     assert_eq!(errand.json("runs --state failed"), json!([]));
     assert_eq!(errand.json("records demo/note"), json!([{ "n": "1" }, { "n": "2" }]));
@@ -92,8 +119,14 @@ fn a_flag_beats_a_variable_beats_dotenv_beats_the_settings_file() {
     errand.write("../../.env", "ERRAND_TOKEN=dotenv\r\n");
     assert_eq!(errand.json("token"), "dotenv");
     let errand = errand.with("ERRAND_TOKEN", "variable");
-    assert_eq!((errand.json("token"), errand.json("token --token flag")), (json!("variable"), json!("flag")));
-    assert_has(errand.with("ERRAND_LEASE", "soon").cli("token").exits(2).stderr, "ERRAND_LEASE: `soon` is not a duration");
+    assert_eq!(
+        (errand.json("token"), errand.json("token --token flag")),
+        (json!("variable"), json!("flag"))
+    );
+    assert_has(
+        errand.with("ERRAND_LEASE", "soon").cli("token").exits(2).stderr,
+        "ERRAND_LEASE: `soon` is not a duration",
+    );
 }
 
 #[test]
@@ -105,13 +138,18 @@ fn health_is_open_and_everything_else_needs_the_token() {
         assert_eq!(http("GET", &serve.url(path), &[], "").0, 200);
     }
     for (method, path) in [("GET", "/metrics"), ("GET", "/api/runs"), ("POST", "/v1/demo/note")] {
-        let (status, body) = http(method, &serve.url(path), &[("authorization", "Bearer guess")], "");
+        let (status, body) =
+            http(method, &serve.url(path), &[("authorization", "Bearer guess")], "");
         assert_eq!(status, 401);
         assert!(serde_json::from_str::<Value>(&body).unwrap()["error"].is_string());
     }
     assert_eq!(serve.post("/v1/demo/note", &OPERATOR, "").0, 200);
     let metrics = || http("GET", &serve.url("/metrics"), &OPERATOR, "").1;
-    wait_until("the counter", || metrics().contains(r#"errand_attempts_total{connector="demo",skill="note",outcome="succeeded"} 1"#));
+    wait_until("the counter", || {
+        metrics().contains(
+            r#"errand_attempts_total{connector="demo",skill="note",outcome="succeeded"} 1"#,
+        )
+    });
     assert_has(metrics(), "errand_runs{state=\"queued\"} 0");
     assert_has(metrics(), "errand_workers 1");
 }
@@ -119,13 +157,24 @@ fn health_is_open_and_everything_else_needs_the_token() {
 #[test]
 fn the_tool_route_takes_bare_inputs_and_gives_the_bare_result() {
     let errand = Errand::new();
-    errand.skill("echo", "{ runner: store, inputs: [{ name: n, type: number }], records: { error_if: '.n == 13' } }");
+    errand.skill(
+        "echo",
+        "{ runner: store, inputs: [{ name: n, type: number }], records: { error_if: '.n == 13' } }",
+    );
     let server = errand.start("server");
     let later = [OPERATOR[0], ("prefer", "respond-async"), ("idempotency-key", "k")];
-    assert_eq!(server.post("/v1/demo/echo", &later, "{}"), (202, json!({ "id": "1", "state": "queued" })));
+    assert_eq!(
+        server.post("/v1/demo/echo", &later, "{}"),
+        (202, json!({ "id": "1", "state": "queued" }))
+    );
     assert_eq!(server.post("/v1/demo/echo", &later, "{}").1["id"], "1");
     let _worker = errand.start("worker");
-    assert_eq!(server.post("/v1/demo/echo", &OPERATOR, r#"{"n":1.10}"#).1.to_string(), r#"{"n":1.10}"#);
-    let statuses = [("echo", r#"{"n":13}"#), ("echo", r#"{"n":"x"}"#), ("echo", "[]"), ("none", "{}")].map(|(skill, body)| server.post(&format!("/v1/demo/{skill}"), &OPERATOR, body).0);
+    assert_eq!(
+        server.post("/v1/demo/echo", &OPERATOR, r#"{"n":1.10}"#).1.to_string(),
+        r#"{"n":1.10}"#
+    );
+    let statuses =
+        [("echo", r#"{"n":13}"#), ("echo", r#"{"n":"x"}"#), ("echo", "[]"), ("none", "{}")]
+            .map(|(skill, body)| server.post(&format!("/v1/demo/{skill}"), &OPERATOR, body).0);
     assert_eq!(statuses, [502, 400, 400, 404]);
 }

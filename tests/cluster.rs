@@ -8,7 +8,8 @@ fn killing_workers_in_mid_sync_leaves_every_record_once_and_the_rate_unbroken() 
     let provider = Provider::new(|request| {
         assert_eq!(request.header("authorization"), "Bearer sealed-on-the-way");
         let page = request.number("cursor");
-        let items: Vec<_> = (page * 10..(page * 10 + 10).min(PAGES * 10)).map(|n| json!({ "n": n })).collect();
+        let items: Vec<_> =
+            (page * 10..(page * 10 + 10).min(PAGES * 10)).map(|n| json!({ "n": n })).collect();
         json!({ "items": items, "next": (page + 1).min(PAGES), "more": page + 1 < PAGES })
     });
     let errand = Errand::new().with("ERRAND_LEASE", "3s").with("TOKEN", "sealed-on-the-way");

@@ -13,10 +13,16 @@ fn acting(provider: &Provider) -> Errand {
 
 #[test]
 fn a_write_whose_fate_is_unknown_ends_uncertain_until_a_person_resolves_it() {
-    let provider = Provider::new(|request| if request.path() == "/hangup" { Reply::Hangup } else { Reply::empty(502) });
+    let provider =
+        Provider::new(
+            |request| if request.path() == "/hangup" { Reply::Hangup } else { Reply::empty(502) },
+        );
     let errand = acting(&provider);
     for how in ["hangup", "gateway"] {
-        assert_has(errand.run_to(&format!("send -i how={how}"), "uncertain"), "errand runs resolve");
+        assert_has(
+            errand.run_to(&format!("send -i how={how}"), "uncertain"),
+            "errand runs resolve",
+        );
     }
     assert_eq!(provider.count(), 2);
     assert_has(errand.cli("runs retry 1").exits(2).stderr, "settle it first");
@@ -43,11 +49,16 @@ fn a_write_that_never_left_or_was_refused_may_be_sent_again() {
 
 #[test]
 fn a_write_with_an_idempotency_key_is_retried_under_the_same_key() {
-    let provider = Provider::new(|request| if request.number == 0 { Reply::Hangup } else { json!({}).into() });
+    let provider =
+        Provider::new(|request| if request.number == 0 { Reply::Hangup } else { json!({}).into() });
     let errand = acting(&provider);
     errand.skill("send", r#"{ runner: api, op: act, http: { url: /, body: {}, headers: { Idempotency-Key: '${uuid("charge")}' } } }"#);
     errand.run("send");
-    let keys: Vec<_> = provider.requests().iter().map(|request| request.header("idempotency-key").to_owned()).collect();
+    let keys: Vec<_> = provider
+        .requests()
+        .iter()
+        .map(|request| request.header("idempotency-key").to_owned())
+        .collect();
     assert_eq!((keys[0].len(), &keys[0]), (36, &keys[1]));
 }
 
@@ -59,7 +70,10 @@ fn a_failure_after_the_write_does_not_send_it_again() {
         _ => json!({}).into(),
     });
     let errand = acting(&provider);
-    errand.skill("both", "{ runner: api, op: act, steps: [{ url: /write, body: {} }, { url: /read }] }");
+    errand.skill(
+        "both",
+        "{ runner: api, op: act, steps: [{ url: /write, body: {} }, { url: /read }] }",
+    );
     errand.run("both");
     errand.fails("send");
     assert_eq!(provider.targets(), ["/write", "/read", "/read", "/fine"]);

@@ -2,7 +2,9 @@
 //! faked, on loopback.
 
 mod audit;
+mod authoring;
 mod budgets;
+mod checks;
 mod cli;
 mod cluster;
 mod credentials;
@@ -11,6 +13,7 @@ mod harness;
 #[cfg(feature = "interop")]
 mod interop;
 mod mirror;
+mod oauth;
 mod paging;
 mod private_postgres;
 mod queue;

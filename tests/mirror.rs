@@ -8,23 +8,33 @@ use crate::harness::*;
 
 fn notes() -> Errand {
     let errand = Errand::new();
-    errand.skill("put", "
+    errand.skill(
+        "put",
+        "
         runner: store
         inputs: [{ name: id }, { name: file, default: a }, { name: text, default: x }]
         outputs: ['data/notes/*.jsonl']
-        records: { key: $.id, append_to: 'data/notes/${.file}.jsonl' }");
+        records: { key: $.id, append_to: 'data/notes/${.file}.jsonl' }",
+    );
     errand
 }
 
 fn set_aside(errand: &Errand, folder: &str) -> Vec<String> {
     let paths = fs::read_dir(errand.path(folder)).unwrap().map(|entry| entry.unwrap().path());
-    paths.filter(|path| path.to_string_lossy().contains(".set-aside-")).map(|path| fs::read_to_string(path).unwrap()).collect()
+    paths
+        .filter(|path| path.to_string_lossy().contains(".set-aside-"))
+        .map(|path| fs::read_to_string(path).unwrap())
+        .collect()
 }
 
 #[test]
 fn new_records_are_appended_in_place_and_other_files_left_alone() {
     let errand = notes();
-    let stamp = |file: &str| fs::metadata(errand.path(file)).map(|found| (found.ino(), found.modified().unwrap())).unwrap();
+    let stamp = |file: &str| {
+        fs::metadata(errand.path(file))
+            .map(|found| (found.ino(), found.modified().unwrap()))
+            .unwrap()
+    };
     errand.run("put -i id=1");
     errand.run("put -i id=2 -i file=b");
     let (a, b) = (stamp("data/notes/a.jsonl"), stamp("data/notes/b.jsonl"));
@@ -42,7 +52,13 @@ fn everything_can_be_rebuilt_from_the_database() {
     errand.run("put -i id=1");
     errand.run("put -i id=2");
     let log = fs::read_dir(errand.path("_log")).unwrap().next().unwrap().unwrap().path();
-    let files = || [errand.read("data/notes/a.jsonl"), errand.read("data/_meta.json"), fs::read_to_string(&log).unwrap()];
+    let files = || {
+        [
+            errand.read("data/notes/a.jsonl"),
+            errand.read("data/_meta.json"),
+            fs::read_to_string(&log).unwrap(),
+        ]
+    };
     let before = files();
     assert_has(&before[2], "demo/put  ·  ✓ succeeded");
     for folder in ["data", "_log"] {
@@ -80,7 +96,10 @@ fn a_link_in_the_way_does_not_lead_a_write_out_of_the_folder() {
     fs::create_dir_all(errand.path("data")).and_then(|()| fs::create_dir(&outside)).unwrap();
     std::os::unix::fs::symlink(&outside, errand.path("data/notes")).unwrap();
     errand.run("put -i id=1");
-    assert_eq!((fs::read_dir(outside).unwrap().count(), errand.lines("data/notes/a.jsonl").len()), (0, 1));
+    assert_eq!(
+        (fs::read_dir(outside).unwrap().count(), errand.lines("data/notes/a.jsonl").len()),
+        (0, 1)
+    );
 }
 
 #[test]
@@ -108,7 +127,12 @@ fn case_6_an_append_that_a_crash_cut_short_is_repaired() {
     drop(worker);
     // What a mirror leaves when it is killed halfway through the line.
     errand.sql(r#"UPDATE files SET mirrored = replace(mirrored, '"intent":null', '"intent":"Append"') WHERE path LIKE '%a.jsonl'"#);
-    fs::OpenOptions::new().append(true).open(errand.path("data/notes/a.jsonl")).unwrap().write_all(br#"{"id":"2","fi"#).unwrap();
+    fs::OpenOptions::new()
+        .append(true)
+        .open(errand.path("data/notes/a.jsonl"))
+        .unwrap()
+        .write_all(br#"{"id":"2","fi"#)
+        .unwrap();
     errand.json("mirror");
     assert_eq!(column(&errand.lines("data/notes/a.jsonl"), "id"), json!(["1", "2"]));
     assert!(set_aside(&errand, "data/notes").is_empty());

@@ -11,7 +11,12 @@ use crate::harness::*;
 const NOTE: &str = "{ runner: store, outputs: [notes.jsonl] }";
 
 fn postmaster(errand: &Errand) -> Option<u32> {
-    fs::read_to_string(errand.home.join("postgres/data/postmaster.pid")).ok()?.lines().next()?.parse().ok()
+    fs::read_to_string(errand.home.join("postgres/data/postmaster.pid"))
+        .ok()?
+        .lines()
+        .next()?
+        .parse()
+        .ok()
 }
 
 fn kill(pid: u32, signal: Signal) {
@@ -37,7 +42,11 @@ fn it_is_durable_private_and_stops_when_its_last_user_is_killed() {
     assert_eq!(errand.sql("SELECT current_setting(name) FROM unnest(ARRAY['fsync', 'synchronous_commit', 'listen_addresses']) name"), ["on", "on", ""]);
     let pid = postmaster(&errand).unwrap();
     errand.json("runs");
-    assert_eq!(postmaster(&errand), Some(pid), "a command that leaves does not stop it under the worker");
+    assert_eq!(
+        postmaster(&errand),
+        Some(pid),
+        "a command that leaves does not stop it under the worker"
+    );
     drop(worker);
     wait_until("Postgres to stop", || !is_alive(pid));
 }
@@ -74,7 +83,9 @@ fn it_works_for_an_ordinary_user() {
     const NOBODY: u32 = 65534;
     let errand = Errand::private();
     let program = errand.root.path().join("errand");
-    fs::hard_link(env!("CARGO_BIN_EXE_errand"), &program).or_else(|_| fs::copy(env!("CARGO_BIN_EXE_errand"), &program).map(drop)).unwrap();
+    fs::hard_link(env!("CARGO_BIN_EXE_errand"), &program)
+        .or_else(|_| fs::copy(env!("CARGO_BIN_EXE_errand"), &program).map(drop))
+        .unwrap();
     let mut command = errand.command_of(&program, "runs --json");
     // The other tests are the ones that run as root, when the suite does.
     if rustix::process::getuid().is_root() {

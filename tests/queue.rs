@@ -17,13 +17,22 @@ fn a_failed_attempt_is_retried_later_from_the_page_that_failed() {
     assert_eq!(errand.run("sync")["attempts"], 2);
     assert_eq!(provider.targets(), ["/", "/?p=b", "/?p=b"]);
     assert_eq!(errand.read("data/rows.jsonl"), "1\n2\n");
-    assert_eq!(errand.sql("SELECT event FROM audit WHERE run = 1 ORDER BY id"), ["retrying", "succeeded"]);
-    assert_eq!(errand.count("runs WHERE run_at >= started_at + interval '1 s'"), 1, "the backoff is in the database");
+    assert_eq!(
+        errand.sql("SELECT event FROM audit WHERE run = 1 ORDER BY id"),
+        ["retrying", "succeeded"]
+    );
+    assert_eq!(
+        errand.count("runs WHERE run_at >= started_at + interval '1 s'"),
+        1,
+        "the backoff is in the database"
+    );
 }
 
 #[test]
 fn attempts_run_out_and_a_retry_uses_the_mended_skill() {
-    let provider = Provider::new(|request| if request.path() == "/good" { json!("fine").into() } else { Reply::empty(500) });
+    let provider = Provider::new(|request| {
+        if request.path() == "/good" { json!("fine").into() } else { Reply::empty(500) }
+    });
     let errand = Errand::new().calling(&provider);
     errand.skill("call", "{ runner: api, budget: { attempts: 2 }, http: { url: /bad } }");
     errand.fails("call");
@@ -37,7 +46,10 @@ fn attempts_run_out_and_a_retry_uses_the_mended_skill() {
 fn an_attempt_that_takes_too_long_times_out() {
     let (provider, _never_opened) = Provider::gated();
     let errand = Errand::new().calling(&provider);
-    errand.skill("call", "{ runner: api, budget: { timeout: 300ms, attempts: 1 }, http: { url: / } }");
+    errand.skill(
+        "call",
+        "{ runner: api, budget: { timeout: 300ms, attempts: 1 }, http: { url: / } }",
+    );
     assert_has(errand.fails("call"), "timed out after 300ms");
 }
 
@@ -72,7 +84,8 @@ fn an_idempotency_key_makes_one_run() {
     let provider = Provider::new(|request| json!(request.number));
     let errand = Errand::new().calling(&provider);
     errand.skill("call", CALL);
-    let [first, again, other] = ["a", "a", "b"].map(|key| errand.run(&format!("call --idempotency-key {key}")));
+    let [first, again, other] =
+        ["a", "a", "b"].map(|key| errand.run(&format!("call --idempotency-key {key}")));
     assert_eq!((&first["id"], &first["result"]), (&again["id"], &again["result"]));
     assert_ne!(first["id"], other["id"]);
     assert_eq!(provider.count(), 2);
@@ -103,7 +116,10 @@ fn runs_that_share_a_cursor_never_overlap() {
     }
     let _workers = [errand.start("worker"), errand.start("worker")];
     errand.await_count("runs WHERE state = 'succeeded'", 8);
-    assert_eq!(provider.requests().iter().map(|request| request.number("c")).collect::<Vec<_>>(), [0, 1, 2, 3, 4, 5, 6, 7]);
+    assert_eq!(
+        provider.requests().iter().map(|request| request.number("c")).collect::<Vec<_>>(),
+        [0, 1, 2, 3, 4, 5, 6, 7]
+    );
 }
 
 #[test]
@@ -165,7 +181,10 @@ fn a_worker_that_was_given_up_for_dead_can_commit_nothing() {
     zombie.signal(Signal::CONT);
     wait_until("the zombie to notice", || zombie.log().contains("no longer this worker's"));
     assert_eq!(errand.count("records"), 1);
-    assert_eq!(errand.sql("SELECT event FROM audit WHERE run = 1 ORDER BY id"), ["abandoned", "succeeded"]);
+    assert_eq!(
+        errand.sql("SELECT event FROM audit WHERE run = 1 ORDER BY id"),
+        ["abandoned", "succeeded"]
+    );
 }
 
 #[test]
@@ -181,7 +200,10 @@ fn a_command_does_a_dead_workers_run_that_blocks_its_own() {
     gate.open();
     errand.queue("other");
     errand.run("sync");
-    assert_eq!(errand.sql("SELECT state FROM runs ORDER BY id"), ["succeeded", "queued", "succeeded"]);
+    assert_eq!(
+        errand.sql("SELECT state FROM runs ORDER BY id"),
+        ["succeeded", "queued", "succeeded"]
+    );
     assert_eq!(errand.lines("data/rows.jsonl").len(), 2);
 }
 
@@ -206,4 +228,40 @@ fn a_run_that_cannot_be_decoded_fails_alone() {
     let _worker = errand.start("worker");
     errand.await_state(&bad, "failed");
     errand.await_state(&good, "succeeded");
+}
+
+#[test]
+fn checkpoints_count_as_progress_and_are_not_read_again_after_a_release() {
+    let gate = Gate::default();
+    let held = gate.clone();
+    let provider = Provider::new(move |request| {
+        let page = request.number("p");
+        if page == 4 {
+            held.pass();
+        }
+        match request.number {
+            1 => Reply::empty(500),
+            _ => json!({ "items": [page], "next": (page < 5).then_some(page + 1), "saved": page + 1 }).into(),
+        }
+    });
+    let errand = Errand::new().calling(&provider);
+    errand.skill(
+        "sync",
+        "
+        runner: api
+        outputs: [rows.jsonl]
+        http:
+          url: /?p=${cursor}
+          paginate: { token: $.next, param: p }
+          response: { each: '$.items[*]', cursor: $.saved, checkpoint: page }",
+    );
+    let id = errand.queue("sync");
+    let mut worker = errand.start("worker --drain 10ms");
+    provider.await_count(6);
+    worker.signal(Signal::TERM);
+    assert_eq!(worker.exit_code(), Some(0));
+    gate.open();
+    let _successor = errand.start("worker");
+    errand.await_state(&id, "succeeded");
+    assert_eq!(errand.json("records demo"), json!([0, 1, 2, 3, 4, 5]));
 }

@@ -37,9 +37,15 @@ fn case_12_no_kind_of_bad_reply_passes_for_an_empty_page() {
     errand.skill("sync", SYNC);
     errand.run("sync -i path=good");
     for (path, error) in [
-        ("html", "(text/html), but not with JSON; if that is right, set `format`\n<html>back soon</html>"),
+        (
+            "html",
+            "(text/html), but not with JSON; if that is right, set `format`\n<html>back soon</html>",
+        ),
         ("mislabelled", "it is not JSON"),
-        ("error", "HTTP 200 OK (application/json), with an error in place of records\n{\"ok\":false,\"error\":\"try later\"}"),
+        (
+            "error",
+            "HTTP 200 OK (application/json), with an error in place of records\n{\"ok\":false,\"error\":\"try later\"}",
+        ),
         ("empty", "not with JSON"),
         ("stall --stall-timeout 1s", "stalled"),
         ("endless", "larger than the limit of 64 MiB"),
@@ -49,16 +55,22 @@ fn case_12_no_kind_of_bad_reply_passes_for_an_empty_page() {
     ] {
         assert_has(errand.fails(&format!("sync -i path={path}")), error);
     }
-    assert_eq!((errand.lines("data/rows.jsonl").len(), errand.meta()["cursors"]["rows"].clone()), (1, json!("a")));
+    assert_eq!(
+        (errand.lines("data/rows.jsonl").len(), errand.meta()["cursors"]["rows"].clone()),
+        (1, json!("a"))
+    );
 }
 
 #[test]
 fn case_13_replies_are_read_as_their_headers_and_signatures_say() {
     let provider = Provider::new(|request| match request.path() {
         "/unlabelled" => Reply::bytes("application/octet-stream", gzip(br#"[{"id":1}]"#)),
-        "/gzip" => Reply::bytes("application/json", gzip(b"\xef\xbb\xbf[2]")).header("content-encoding", "gzip"),
+        "/gzip" => Reply::bytes("application/json", gzip(b"\xef\xbb\xbf[2]"))
+            .header("content-encoding", "gzip"),
         "/jsonl" => Reply::bytes("application/x-ndjson", "{\"id\":1}\r\n\n{\"id\":2}"),
-        "/csv" => Reply::bytes("text/csv; charset=ISO-8859-1", b"ref;name\r\n007;\"Z\xfcrich; CH\"\r\n"),
+        "/csv" => {
+            Reply::bytes("text/csv; charset=ISO-8859-1", b"ref;name\r\n007;\"Z\xfcrich; CH\"\r\n")
+        }
         "/none" => Reply::empty(204),
         _ => Reply::bytes("text/plain", "just words"),
     });
@@ -100,7 +112,10 @@ fn case_17_a_403_is_a_throttle_only_when_it_says_so() {
         _ => Reply::from(json!({ "message": "not yours" })).status(403),
     });
     let errand = Errand::new().calling(&provider);
-    errand.skill("sync", "{ runner: api, http: { url: /, paginate: { page: p }, response: { each: '$[*]' } } }");
+    errand.skill(
+        "sync",
+        "{ runner: api, http: { url: /, paginate: { page: p }, response: { each: '$[*]' } } }",
+    );
     let run = errand.run("sync");
     assert_eq!((&run["result"], &run["attempts"]), (&json!([1]), &json!(1)));
     assert_eq!(provider.targets(), ["/?p=1", "/?p=2", "/?p=2"]);

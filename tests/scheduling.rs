@@ -6,7 +6,10 @@ const YEARLY: &str = "trigger: 'cron(0 0 1 1 *)'";
 
 fn firings(cron: &str, from: &str, count: usize) -> Value {
     let errand = Errand::private();
-    errand.skill("tick", &format!("runner: store\ntrigger: cron(\"{cron}\")\ntimezone: Europe/Berlin"));
+    errand.skill(
+        "tick",
+        &format!("runner: store\ntrigger: cron(\"{cron}\")\ntimezone: Europe/Berlin"),
+    );
     errand.json(&format!("schedule demo/tick --from {from} --count {count}"))
 }
 
@@ -18,19 +21,35 @@ fn sleep_through(errand: &Errand, downtime: &str) {
 
 #[test]
 fn case_18_daylight_saving_neither_skips_nor_doubles_a_run() {
-    assert_eq!(firings("15 2 * * *", "2027-03-27T12:00:00Z", 2), json!(["2027-03-28T01:00:00Z", "2027-03-29T00:15:00Z"]));
-    assert_eq!(firings("15 2 * * *", "2027-10-30T12:00:00Z", 2), json!(["2027-10-31T00:15:00Z", "2027-11-01T01:15:00Z"]));
-    assert_eq!(firings("30 2,14 * * *", "2027-03-27T20:00:00Z", 2), json!(["2027-03-28T01:00:00Z", "2027-03-28T12:30:00Z"]));
+    assert_eq!(
+        firings("15 2 * * *", "2027-03-27T12:00:00Z", 2),
+        json!(["2027-03-28T01:00:00Z", "2027-03-29T00:15:00Z"])
+    );
+    assert_eq!(
+        firings("15 2 * * *", "2027-10-30T12:00:00Z", 2),
+        json!(["2027-10-31T00:15:00Z", "2027-11-01T01:15:00Z"])
+    );
+    assert_eq!(
+        firings("30 2,14 * * *", "2027-03-27T20:00:00Z", 2),
+        json!(["2027-03-28T01:00:00Z", "2027-03-28T12:30:00Z"])
+    );
     for day in ["2027-03-28", "2027-10-31"] {
-        let expected: Vec<_> = (1..=12).map(|n| format!("{day}T{:02}:{:02}:00Z", n / 4, n % 4 * 15)).collect();
+        let expected: Vec<_> =
+            (1..=12).map(|n| format!("{day}T{:02}:{:02}:00Z", n / 4, n % 4 * 15)).collect();
         assert_eq!(firings("*/15 * * * *", &format!("{day}T00:00:00Z"), 12), json!(expected));
     }
 }
 
 #[test]
 fn case_19_day_of_month_and_weekday_combine_as_in_classic_cron() {
-    assert_eq!(firings("0 7 */2 * 1", "2027-01-01", 3), json!(["2027-01-11T06:00:00Z", "2027-01-25T06:00:00Z", "2027-02-01T06:00:00Z"]));
-    assert_eq!(firings("0 7 2 jan MON", "2027-01-01", 2), json!(["2027-01-02T06:00:00Z", "2027-01-04T06:00:00Z"]));
+    assert_eq!(
+        firings("0 7 */2 * 1", "2027-01-01", 3),
+        json!(["2027-01-11T06:00:00Z", "2027-01-25T06:00:00Z", "2027-02-01T06:00:00Z"])
+    );
+    assert_eq!(
+        firings("0 7 2 jan MON", "2027-01-01", 2),
+        json!(["2027-01-02T06:00:00Z", "2027-01-04T06:00:00Z"])
+    );
     let errand = Errand::private();
     errand.skill("tick", "{ runner: store, trigger: 'cron(0 7 */2 * 1)' }");
     assert_has(errand.cli("validate demo").exits(0).stdout, "next at Mon ");
@@ -51,11 +70,16 @@ fn case_20_two_schedulers_fire_a_tick_once_and_never_after_deletion() {
     assert_eq!(errand.count("(SELECT DISTINCT lane FROM runs) lanes"), 10);
     assert_eq!(errand.count("runs"), errand.count("(SELECT DISTINCT lane, actor FROM runs) ticks"));
 
-    ids[1..].iter().for_each(|id| std::fs::remove_file(errand.path(&format!("skills/{id}.md"))).unwrap());
+    ids[1..]
+        .iter()
+        .for_each(|id| std::fs::remove_file(errand.path(&format!("skills/{id}.md"))).unwrap());
     errand.await_count("schedules", 1);
     errand.sql("DELETE FROM runs");
     sleep_through(&errand, "61 s");
-    assert_eq!(errand.sql("SELECT DISTINCT skill FROM runs r JOIN lanes l ON l.id = lane"), ["tick0"]);
+    assert_eq!(
+        errand.sql("SELECT DISTINCT skill FROM runs r JOIN lanes l ON l.id = lane"),
+        ["tick0"]
+    );
 }
 
 #[test]
@@ -76,7 +100,9 @@ fn ticks_do_not_pile_up_behind_a_slow_run() {
     let errand = Errand::new().calling(&provider);
     errand.skill("slow", &format!("{{ runner: api, {YEARLY}, http: {{ url: / }} }}"));
     let _serve = errand.start("serve");
-    ["2 years", "3 years", "4 years"].into_iter().for_each(|downtime| sleep_through(&errand, downtime));
+    ["2 years", "3 years", "4 years"]
+        .into_iter()
+        .for_each(|downtime| sleep_through(&errand, downtime));
     assert_eq!(errand.count("runs"), 1);
     gate.open();
     errand.await_count("runs WHERE state = 'succeeded'", 1);
@@ -89,44 +115,77 @@ fn for_each_and_credential_files_give_one_run_each() {
     let errand = Errand::new();
     errand.skill("listed", &format!("{{ runner: store, {YEARLY}, inputs: [{{ name: a }}, {{ name: b, type: integer }}], for_each: {{ a: [x, y], b: [1, 2] }} }}"));
     errand.skill("filed", &format!("{{ runner: store, {YEARLY}, inputs: [{{ name: bank, required: true }}], auth: ['auth/banks/${{bank}}.token'] }}"));
-    ["auth/banks/first.token", "auth/banks/second.token", "auth/banks/notes.txt", "auth/banks/.hidden.token"].iter().for_each(|file| errand.write(file, "secret"));
+    [
+        "auth/banks/first.token",
+        "auth/banks/second.token",
+        "auth/banks/notes.txt",
+        "auth/banks/.hidden.token",
+    ]
+    .iter()
+    .for_each(|file| errand.write(file, "secret"));
     let _scheduler = errand.start("scheduler");
     sleep_through(&errand, "2 years");
-    let expected = [r#"{"a":"x","b":1}"#, r#"{"a":"x","b":2}"#, r#"{"a":"y","b":1}"#, r#"{"a":"y","b":2}"#, r#"{"bank":"first"}"#, r#"{"bank":"second"}"#];
+    let expected = [
+        r#"{"a":"x","b":1}"#,
+        r#"{"a":"x","b":2}"#,
+        r#"{"a":"y","b":1}"#,
+        r#"{"a":"y","b":2}"#,
+        r#"{"bank":"first"}"#,
+        r#"{"bank":"second"}"#,
+    ];
     assert_eq!(errand.sql("SELECT inputs FROM runs ORDER BY 1"), expected);
 }
 
 #[test]
 fn after_follows_success_only_and_passes_shared_inputs_on() {
     let errand = Errand::new();
-    errand.skill("first", "{ runner: store, inputs: [{ name: who }, { name: fail }], records: { error_if: $.fail } }");
+    errand.skill(
+        "first",
+        "{ runner: store, inputs: [{ name: who }, { name: fail }], records: { error_if: $.fail } }",
+    );
     errand.skill("second", "{ runner: store, after: first, inputs: [{ name: who }] }");
-    errand.skill("third", "{ runner: store, after: second, inputs: [{ name: who }], outputs: [end.jsonl] }");
+    errand.skill(
+        "third",
+        "{ runner: store, after: second, inputs: [{ name: who }], outputs: [end.jsonl] }",
+    );
     errand.fails("first -i fail=yes");
     assert_eq!(errand.count("runs"), 1);
     errand.run("first -i who=ada");
     assert_eq!(errand.lines("data/end.jsonl"), [json!({ "who": "ada" })]);
-    assert_eq!(errand.sql("SELECT actor FROM runs WHERE id > 2 ORDER BY id"), ["after:2", "after:3"]);
+    assert_eq!(
+        errand.sql("SELECT actor FROM runs WHERE id > 2 ORDER BY id"),
+        ["after:2", "after:3"]
+    );
 }
 
 #[test]
 fn the_manifests_refresh_is_a_schedule() {
     let errand = Errand::new().with("ERRAND_TIMEZONE", "America/New_York");
-    errand.manifest(json!({ "refresh": { "every": "weekly", "on": "tue", "at": "6:30", "skill": "named" } }));
+    errand.manifest(
+        json!({ "refresh": { "every": "weekly", "on": "tue", "at": "6:30", "skill": "named" } }),
+    );
     errand.skill("named", "runner: store");
     errand.skill("marked", "{ runner: store, trigger: refresh }");
     errand.skill("other", "runner: store");
-    assert_eq!(errand.json("schedule demo/named --from 2027-01-01 --count 2"), json!(["2027-01-05T11:30:00Z", "2027-01-12T11:30:00Z"]));
+    assert_eq!(
+        errand.json("schedule demo/named --from 2027-01-01 --count 2"),
+        json!(["2027-01-05T11:30:00Z", "2027-01-12T11:30:00Z"])
+    );
     let _scheduler = errand.start("scheduler");
     sleep_through(&errand, "8 days");
-    assert_eq!(errand.sql("SELECT skill FROM runs r JOIN lanes l ON l.id = lane ORDER BY 1"), ["marked", "named"]);
+    assert_eq!(
+        errand.sql("SELECT skill FROM runs r JOIN lanes l ON l.id = lane ORDER BY 1"),
+        ["marked", "named"]
+    );
 }
 
 #[test]
 fn edits_are_followed_and_a_broken_one_leaves_the_last_good_version() {
     let errand = Errand::new();
     let serve = errand.start("serve");
-    let says = |skill: &str| serve.post(&format!("/v1/demo/{skill}"), &[("authorization", "Bearer operator")], "");
+    let says = |skill: &str| {
+        serve.post(&format!("/v1/demo/{skill}"), &[("authorization", "Bearer operator")], "")
+    };
     for word in ["one", "two"] {
         errand.skill("say", &format!("{{ runner: store, records: {{ result: '\"{word}\"' }} }}"));
         wait_until("the edit", || says("say") == (200, json!(word)));
@@ -161,7 +220,8 @@ fn a_paused_connector_fires_nothing_and_owes_nothing() {
 #[test]
 fn a_skill_that_keeps_failing_is_unhealthy_and_rests_until_it_is_changed() {
     let errand = Errand::new();
-    errand.skill("tick", &format!("{{ runner: store, {YEARLY}, records: {{ error_if: 'true' }} }}"));
+    errand
+        .skill("tick", &format!("{{ runner: store, {YEARLY}, records: {{ error_if: 'true' }} }}"));
     (0..3).for_each(|_| drop(errand.fails("tick")));
     assert_eq!(errand.json("connectors")[0]["status"], "unhealthy");
     let _serve = errand.start("serve");
@@ -172,4 +232,31 @@ fn a_skill_that_keeps_failing_is_unhealthy_and_rests_until_it_is_changed() {
     sleep_through(&errand, "2 years");
     errand.await_count("runs WHERE state = 'succeeded'", 1);
     assert_eq!(errand.json("connectors")[0]["status"], "ok");
+}
+
+#[test]
+fn a_command_in_another_time_zone_does_not_move_the_schedulers_schedules() {
+    let errand = Errand::new();
+    errand.skill("tick", &format!("{{ runner: store, {YEARLY} }}"));
+    let _scheduler = errand.start("scheduler --timezone Asia/Tokyo");
+    assert_eq!(errand.json("skills")[0]["schedule"], "0 0 1 1 * Asia/Tokyo");
+}
+
+#[test]
+fn only_its_own_home_fires_a_schedule_that_takes_a_path() {
+    let errand = Errand::new();
+    errand.skill(
+        "local",
+        &format!(
+            "{{ runner: store, {YEARLY}, inputs: [{{ name: at, type: path, default: skills }}] }}"
+        ),
+    );
+    errand.skill("anywhere", &format!("{{ runner: store, {YEARLY} }}"));
+    errand.json("skills");
+    errand.pretend_downtime("2 years");
+    let other = errand.elsewhere();
+    let _stranger = other.start("scheduler");
+    errand.await_count("runs", 1);
+    let _owner = errand.start("scheduler");
+    errand.await_count("runs WHERE inputs LIKE '%/demo/skills%'", 1);
 }

@@ -50,7 +50,10 @@ impl Mailbox {
     /// Two to a page, and with empty lists left out, as Gmail does.
     fn answer(&self, request: &Request) -> Reply {
         let page = |name: &str, items: Vec<Value>| {
-            let (from, mut reply) = (request.number("pageToken"), json!({ "historyId": self.history.len().to_string() }));
+            let (from, mut reply) = (
+                request.number("pageToken"),
+                json!({ "historyId": self.history.len().to_string() }),
+            );
             if from < items.len() {
                 reply[name] = items[from..].iter().take(2).cloned().collect();
             }
@@ -61,11 +64,20 @@ impl Mailbox {
         };
         match request.path().trim_start_matches("/messages/") {
             "/profile" => page("", Vec::new()),
-            "/messages" => page("messages", self.messages.keys().map(|id| json!({ "id": id })).collect()),
-            "/history" if request.number("startHistoryId") >= self.forgotten => {
-                page("history", self.history[request.number("startHistoryId")..].iter().map(|id| json!({ "messages": [{ "id": id }] })).collect())
+            "/messages" => {
+                page("messages", self.messages.keys().map(|id| json!({ "id": id })).collect())
             }
-            id => self.messages.get(id).map_or(Reply::empty(404), |label| json!({ "id": id, "label": label }).into()),
+            "/history" if request.number("startHistoryId") >= self.forgotten => page(
+                "history",
+                self.history[request.number("startHistoryId")..]
+                    .iter()
+                    .map(|id| json!({ "messages": [{ "id": id }] }))
+                    .collect(),
+            ),
+            id => self
+                .messages
+                .get(id)
+                .map_or(Reply::empty(404), |label| json!({ "id": id, "label": label }).into()),
         }
     }
 }
@@ -82,15 +94,25 @@ fn a_history_sync_follows_changes_and_resyncs_when_its_cursor_expires() {
         change(&mut mailbox.lock().unwrap());
         let requests = errand.run("sync")["requests"].clone();
         let mailbox = mailbox.lock().unwrap();
-        let expected: Vec<_> = mailbox.messages.iter().map(|(id, label)| json!({ "id": id, "label": label })).collect();
+        let expected: Vec<_> = mailbox
+            .messages
+            .iter()
+            .map(|(id, label)| json!({ "id": id, "label": label }))
+            .collect();
         assert_eq!(errand.lines("data/messages.jsonl"), expected);
         assert_eq!(errand.meta()["cursors"]["sync"], mailbox.history.len().to_string());
         requests
     };
-    assert_eq!(sync_after(&|mailbox| (10..30).for_each(|n| mailbox.set(&format!("m{n}"), Some("unread")))), 1 + 10 + 20);
+    assert_eq!(
+        sync_after(&|mailbox| (10..30).for_each(|n| mailbox.set(&format!("m{n}"), Some("unread")))),
+        1 + 10 + 20
+    );
     assert_eq!(sync_after(&|_| ()), 1);
     let changes = [("m10", Some("read")), ("m11", None), ("m10", Some("starred"))];
-    assert_eq!(sync_after(&|mailbox| changes.iter().for_each(|(id, label)| mailbox.set(id, *label))), 2 + 2);
+    assert_eq!(
+        sync_after(&|mailbox| changes.iter().for_each(|(id, label)| mailbox.set(id, *label))),
+        2 + 2
+    );
     sync_after(&|mailbox| {
         mailbox.set("m12", None);
         mailbox.forgotten = mailbox.history.len();
@@ -105,8 +127,13 @@ fn a_history_sync_follows_changes_and_resyncs_when_its_cursor_expires() {
 #[test]
 fn commands_in_a_form_keep_their_uuid_across_attempts_and_fail_inside_a_200() {
     let provider = Provider::new(|request| {
-        let command = serde_json::from_str::<Value>(&request.param("commands").unwrap()).unwrap()[0].clone();
-        let status = if command["args"]["content"] == "bad" { json!({ "error": "Invalid argument" }) } else { json!("ok") };
+        let command =
+            serde_json::from_str::<Value>(&request.param("commands").unwrap()).unwrap()[0].clone();
+        let status = if command["args"]["content"] == "bad" {
+            json!({ "error": "Invalid argument" })
+        } else {
+            json!("ok")
+        };
         let reply = json!({ "sync_status": { command["uuid"].as_str().unwrap(): status }, "temp_id_mapping": { command["temp_id"].as_str().unwrap(): "t9" } });
         if request.number == 0 { Reply::Hangup } else { reply.into() }
     });
@@ -125,14 +152,21 @@ fn commands_in_a_form_keep_their_uuid_across_attempts_and_fail_inside_a_200() {
             result: '{id: .temp_id_mapping[uuid("task")]}'"#);
     assert_eq!(errand.run("add -i content=milk&\"eggs\" --yes")["result"], json!({ "id": "t9" }));
     assert_has(errand.fails("add -i content=bad --yes"), "Invalid argument");
-    let uuids: Vec<_> = provider.requests().iter().map(|request| request.param("commands").unwrap()[..64].to_owned()).collect();
+    let uuids: Vec<_> = provider
+        .requests()
+        .iter()
+        .map(|request| request.param("commands").unwrap()[..64].to_owned())
+        .collect();
     assert!(uuids[0] == uuids[1] && uuids[1] != uuids[2], "{uuids:?}");
 }
 
 #[test]
 fn positional_rows_are_named_by_their_column_headers() {
     let columns = json!([{ "name": "day" }, { "name": "views" }]);
-    let provider = Provider::replaying([json!({ "columnHeaders": columns, "rows": [["2027-01-01", 5], ["2027-01-02", 7]] }), json!({ "columnHeaders": columns })]);
+    let provider = Provider::replaying([
+        json!({ "columnHeaders": columns, "rows": [["2027-01-01", 5], ["2027-01-02", 7]] }),
+        json!({ "columnHeaders": columns }),
+    ]);
     let errand = Errand::new().calling(&provider);
     errand.skill("report", r#"
         runner: api
@@ -145,7 +179,10 @@ fn positional_rows_are_named_by_their_column_headers() {
             each: '[.columnHeaders[].name] as $names | .rows[]? | [$names, .] | transpose | map({(.[0]): .[1]}) | add'
             key: $.day"#);
     errand.run("report");
-    assert_eq!(errand.lines("data/days.jsonl"), [json!({ "day": "2027-01-01", "views": 5 }), json!({ "day": "2027-01-02", "views": 7 })]);
+    assert_eq!(
+        errand.lines("data/days.jsonl"),
+        [json!({ "day": "2027-01-01", "views": 5 }), json!({ "day": "2027-01-02", "views": 7 })]
+    );
     let requests = provider.requests();
     assert_eq!([requests[0].number("startIndex"), requests[1].number("startIndex")], [1, 3]);
     let date = |name| requests[0].param(name).unwrap().parse::<jiff::civil::Date>().unwrap();
@@ -160,11 +197,14 @@ fn a_step_reads_an_earlier_ones_result_and_a_fan_out_gives_a_list() {
         path => json!({ "at": path }),
     });
     let errand = Errand::new().calling(&provider);
-    errand.skill("walk", "
+    errand.skill(
+        "walk",
+        "
         runner: api
         steps:
           - { id: me, url: /me }
           - { id: members, url: '/teams/${steps.me.team}', response: { each: '$[*]' } }
-          - { from: members, url: '/users/${item}' }");
+          - { from: members, url: '/users/${item}' }",
+    );
     assert_eq!(errand.run("walk")["result"], json!([{ "at": "/users/1" }, { "at": "/users/2" }]));
 }

@@ -23,13 +23,16 @@ pub struct Errand {
 impl Errand {
     /// With a database of its own in the tests' Postgres.
     pub fn new() -> Self {
-        Self::private().with("DATABASE_URL", &database::create()).with("ERRAND_KEY", "a key that only tests use")
+        Self::private()
+            .with("DATABASE_URL", &database::create())
+            .with("ERRAND_KEY", "a key that only tests use")
     }
 
     /// With no `DATABASE_URL`, so that it runs its own Postgres.
     pub fn private() -> Self {
         let root = tempfile::Builder::new().prefix("errand-").tempdir_in("/tmp").unwrap();
-        let (home, bin) = (root.path().canonicalize().unwrap().join("home"), root.path().join("bin"));
+        let (home, bin) =
+            (root.path().canonicalize().unwrap().join("home"), root.path().join("bin"));
         fs::create_dir(&bin).unwrap();
         let settings = [
             ("PATH", bin.to_str().unwrap()),
@@ -41,12 +44,16 @@ impl Errand {
             ("ERRAND_TOKEN", "operator"),
         ];
         let variables = settings.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
-        PROGRAMS.iter().fold(Self { root, home, variables }, |errand, program| errand.with_program(program))
+        PROGRAMS
+            .iter()
+            .fold(Self { root, home, variables }, |errand, program| errand.with_program(program))
     }
 
     /// An empty home that knows only the database and the key, as on another machine.
     pub fn elsewhere(&self) -> Self {
-        let shared = ["DATABASE_URL", "ERRAND_KEY", "ERRAND_LEASE"].into_iter().filter_map(|name| self.variables.get_key_value(name));
+        let shared = ["DATABASE_URL", "ERRAND_KEY", "ERRAND_LEASE"]
+            .into_iter()
+            .filter_map(|name| self.variables.get_key_value(name));
         shared.fold(Self::private(), |other, (name, value)| other.with(name, value))
     }
 
@@ -75,7 +82,9 @@ impl Errand {
     /// Writes a file of `demo`, all at once as an editor does.
     pub fn write(&self, path: &str, content: impl AsRef<[u8]>) {
         let (draft, path) = (self.root.path().join("draft"), self.path(path));
-        fs::create_dir_all(self.path("")).and_then(|()| fs::create_dir_all(path.parent().unwrap())).unwrap();
+        fs::create_dir_all(self.path(""))
+            .and_then(|()| fs::create_dir_all(path.parent().unwrap()))
+            .unwrap();
         fs::write(&draft, content).and_then(|()| fs::rename(draft, path)).unwrap();
     }
 
@@ -110,7 +119,11 @@ impl Errand {
 
     pub fn command_of(&self, program: &Path, line: &str) -> Command {
         let mut command = Command::new(program);
-        command.args(line.split_whitespace()).env_clear().envs(&self.variables).env("ERRAND_HOME", &self.home);
+        command
+            .args(line.split_whitespace())
+            .env_clear()
+            .envs(&self.variables)
+            .env("ERRAND_HOME", &self.home);
         command.current_dir(self.root.path()).stdin(Stdio::null());
         command
     }
@@ -120,7 +133,13 @@ impl Errand {
     }
 
     pub fn cli_with_input(&self, line: &str, input: &str) -> Finished {
-        let mut child = self.command(line).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut child = self
+            .command(line)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
         child.stdin.take().unwrap().write_all(input.as_bytes()).ok();
         child.wait_with_output().unwrap().into()
     }
@@ -157,7 +176,10 @@ impl Errand {
 
     pub fn spawn(&self, line: &str) -> Daemon {
         static COUNT: AtomicUsize = AtomicUsize::new(0);
-        Daemon::spawn(&mut self.command(line), self.root.path().join(format!("{}.log", COUNT.fetch_add(1, Ordering::Relaxed))))
+        Daemon::spawn(
+            &mut self.command(line),
+            self.root.path().join(format!("{}.log", COUNT.fetch_add(1, Ordering::Relaxed))),
+        )
     }
 
     /// Starts a role, on a free port.
@@ -166,7 +188,11 @@ impl Errand {
     }
 
     pub fn try_sql(&self, sql: &str) -> sqlx::Result<Vec<String>> {
-        let url = self.variables.get("DATABASE_URL").cloned().or_else(|| database::private_url(&self.home));
+        let url = self
+            .variables
+            .get("DATABASE_URL")
+            .cloned()
+            .or_else(|| database::private_url(&self.home));
         database::try_query(&url.unwrap(), sql)
     }
 
@@ -183,7 +209,9 @@ impl Errand {
     #[track_caller]
     pub fn await_count(&self, from: &str, count: usize) {
         let sql = format!("SELECT count(*) FROM {from}");
-        wait_for(&format!("{count} of {from}"), || self.try_sql(&sql).ok().filter(|found| found[0] == count.to_string()));
+        wait_for(&format!("{count} of {from}"), || {
+            self.try_sql(&sql).ok().filter(|found| found[0] == count.to_string())
+        });
     }
 
     #[track_caller]

@@ -55,15 +55,27 @@ pub fn column(records: &[Value], field: &str) -> Value {
 }
 
 /// Sends one request to one of the test's own servers.
-pub fn http(method: &str, url: &str, headers: &[(&str, &str)], body: impl Into<Vec<u8>>) -> (u16, String) {
+pub fn http(
+    method: &str,
+    url: &str,
+    headers: &[(&str, &str)],
+    body: impl Into<Vec<u8>>,
+) -> (u16, String) {
     block_on(async {
         let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
         let request = client.request(method.parse().unwrap(), url).body(body.into());
-        let reply = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value)).send().await.unwrap();
+        let reply = headers
+            .iter()
+            .fold(request, |request, (name, value)| request.header(*name, *value))
+            .send()
+            .await
+            .unwrap();
         (reply.status().as_u16(), reply.text().await.unwrap())
     })
 }
 
 pub fn hmac_sha256(key: &[u8], message: &str) -> Vec<u8> {
-    ring::hmac::sign(&ring::hmac::Key::new(ring::hmac::HMAC_SHA256, key), message.as_bytes()).as_ref().to_vec()
+    ring::hmac::sign(&ring::hmac::Key::new(ring::hmac::HMAC_SHA256, key), message.as_bytes())
+        .as_ref()
+        .to_vec()
 }

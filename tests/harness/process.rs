@@ -18,7 +18,11 @@ pub struct Finished {
 impl From<Output> for Finished {
     fn from(output: Output) -> Self {
         let text = |bytes: Vec<u8>| String::from_utf8(bytes).unwrap();
-        let finished = Self { code: output.status.code().unwrap_or(-1), stdout: text(output.stdout), stderr: text(output.stderr) };
+        let finished = Self {
+            code: output.status.code().unwrap_or(-1),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        };
         assert!(!finished.stderr.contains("panicked"), "{}", finished.stderr);
         finished
     }
@@ -46,7 +50,15 @@ pub struct Daemon {
 impl Daemon {
     pub fn spawn(command: &mut Command, log: PathBuf) -> Self {
         let file = std::fs::File::create(&log).unwrap();
-        Self { child: command.stdout(file.try_clone().unwrap()).stderr(file).stdin(Stdio::null()).spawn().unwrap(), log }
+        Self {
+            child: command
+                .stdout(file.try_clone().unwrap())
+                .stderr(file)
+                .stdin(Stdio::null())
+                .spawn()
+                .unwrap(),
+            log,
+        }
     }
 
     pub fn ready(self) -> Self {
@@ -66,7 +78,12 @@ impl Daemon {
         format!("{}{path}", log.split("listening on ").nth(1).unwrap().lines().next().unwrap())
     }
 
-    pub fn post(&self, path: &str, headers: &[(&str, &str)], body: impl Into<Vec<u8>>) -> (u16, Value) {
+    pub fn post(
+        &self,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: impl Into<Vec<u8>>,
+    ) -> (u16, Value) {
         let (status, reply) = http("POST", &self.url(path), headers, body);
         (status, serde_json::from_str(&reply).unwrap())
     }
@@ -92,6 +109,7 @@ impl Drop for Daemon {
 
 /// A zombie, which an init that does not reap leaves behind, counts as dead.
 pub fn is_alive(pid: u32) -> bool {
-    let is_zombie = std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| stat.contains(") Z"));
+    let is_zombie =
+        std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| stat.contains(") Z"));
     !is_zombie && rustix::process::test_kill_process(Pid::from_raw(pid as i32).unwrap()).is_ok()
 }

@@ -21,7 +21,11 @@ pub struct Request {
 }
 
 pub enum Reply {
-    Whole { status: u16, headers: Vec<(String, String)>, body: Vec<u8> },
+    Whole {
+        status: u16,
+        headers: Vec<(String, String)>,
+        body: Vec<u8>,
+    },
     /// Closes the connection without a word.
     Hangup,
     /// Sends the start of a body, and then nothing.
@@ -46,7 +50,11 @@ impl Request {
     /// A field of the query, or of a form.
     pub fn param(&self, name: &str) -> Option<String> {
         let sources = [self.target.split_once('?').map_or("", |(_, query)| query), &self.body];
-        sources.into_iter().flat_map(|text| url::form_urlencoded::parse(text.as_bytes())).find(|(key, _)| key == name).map(|(_, value)| value.into())
+        sources
+            .into_iter()
+            .flat_map(|text| url::form_urlencoded::parse(text.as_bytes()))
+            .find(|(key, _)| key == name)
+            .map(|(_, value)| value.into())
     }
 
     pub fn number(&self, name: &str) -> usize {
@@ -64,7 +72,11 @@ impl Request {
 
 impl Reply {
     pub fn bytes(content_type: &str, body: impl Into<Vec<u8>>) -> Self {
-        Self::Whole { status: 200, headers: vec![("content-type".into(), content_type.into())], body: body.into() }
+        Self::Whole {
+            status: 200,
+            headers: vec![("content-type".into(), content_type.into())],
+            body: body.into(),
+        }
     }
 
     pub fn status(mut self, new: u16) -> Self {
@@ -86,16 +98,26 @@ impl Reply {
     }
 
     fn send(self, stream: &mut TcpStream) -> std::io::Result<()> {
-        const OPEN_ENDED: &[u8] = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\nconnection: close\r\n\r\n[";
+        const OPEN_ENDED: &[u8] =
+            b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\nconnection: close\r\n\r\n[";
         match self {
             Self::Whole { status, headers, body } => {
-                let headers: String = headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-                let head = format!("HTTP/1.1 {status} Fake\r\n{headers}content-length: {}\r\nconnection: close\r\n\r\n", body.len());
+                let headers: String =
+                    headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+                let head = format!(
+                    "HTTP/1.1 {status} Fake\r\n{headers}content-length: {}\r\nconnection: close\r\n\r\n",
+                    body.len()
+                );
                 stream.write_all(&[head.as_bytes(), &body].concat())
             }
             Self::Hangup => Ok(()),
-            Self::Stall => stream.write_all(OPEN_ENDED).and_then(|()| stream.read(&mut [0])).map(drop),
-            Self::Endless => stream.write_all(OPEN_ENDED).and_then(|()| std::io::copy(&mut std::io::repeat(b' '), stream)).map(drop),
+            Self::Stall => {
+                stream.write_all(OPEN_ENDED).and_then(|()| stream.read(&mut [0])).map(drop)
+            }
+            Self::Endless => stream
+                .write_all(OPEN_ENDED)
+                .and_then(|()| std::io::copy(&mut std::io::repeat(b' '), stream))
+                .map(drop),
         }
     }
 }
@@ -109,7 +131,10 @@ impl From<Value> for Reply {
 impl Provider {
     pub fn new<R: Into<Reply>>(answer: impl Fn(&Request) -> R + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let provider = Self { url: format!("http://{}", listener.local_addr().unwrap()), requests: Arc::default() };
+        let provider = Self {
+            url: format!("http://{}", listener.local_addr().unwrap()),
+            requests: Arc::default(),
+        };
         let (answer, requests) = (Arc::new(answer), provider.requests.clone());
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
@@ -165,7 +190,12 @@ impl Provider {
     /// The most requests that arrived within any one second.
     pub fn peak_per_second(&self) -> usize {
         let times: Vec<Instant> = self.requests().iter().map(|request| request.at).collect();
-        let from = |first: usize| times[first..].iter().take_while(|at| at.duration_since(times[first]).as_secs() < 1).count();
+        let from = |first: usize| {
+            times[first..]
+                .iter()
+                .take_while(|at| at.duration_since(times[first]).as_secs() < 1)
+                .count()
+        };
         (0..times.len()).map(from).max().unwrap_or(0)
     }
 }
@@ -183,10 +213,25 @@ impl Gate {
 
 fn read(stream: &TcpStream) -> Option<Request> {
     let mut reader = BufReader::new(stream);
-    let head: Vec<String> = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    let head: Vec<String> =
+        reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
     let mut words = head.first()?.split(' ').map(str::to_owned);
-    let headers: BTreeMap<_, _> = head[1..].iter().filter_map(|line| line.split_once(": ")).map(|(name, value)| (name.to_lowercase(), value.to_owned())).collect();
+    let headers: BTreeMap<_, _> = head[1..]
+        .iter()
+        .filter_map(|line| line.split_once(": "))
+        .map(|(name, value)| (name.to_lowercase(), value.to_owned()))
+        .collect();
     let mut body = String::new();
-    reader.take(headers.get("content-length").map_or(0, |length| length.parse().unwrap())).read_to_string(&mut body).ok()?;
-    Some(Request { number: 0, at: Instant::now(), method: words.next()?, target: words.next()?, headers, body })
+    reader
+        .take(headers.get("content-length").map_or(0, |length| length.parse().unwrap()))
+        .read_to_string(&mut body)
+        .ok()?;
+    Some(Request {
+        number: 0,
+        at: Instant::now(),
+        method: words.next()?,
+        target: words.next()?,
+        headers,
+        body,
+    })
 }

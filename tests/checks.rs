@@ -1,0 +1,86 @@
+//! The six kinds of `auth_check`.
+
+use std::time::{Duration, SystemTime};
+
+use crate::harness::*;
+
+fn status(errand: &Errand, check: Value) -> String {
+    errand.manifest(json!({ "auth_check": check }));
+    let finished = errand.cli("check demo --json");
+    let row = finished.json()[0].clone();
+    assert_eq!(
+        (finished.code == 0, row["ok"] == true),
+        (row["status"] == "connected", row["status"] == "connected"),
+        "{row}"
+    );
+    row["status"].as_str().unwrap().to_owned()
+}
+
+#[test]
+fn variables_files_and_programs_are_looked_for() {
+    let errand = Errand::new().with("SET", "a value");
+    errand.write("auth/session.json", "{}");
+    std::fs::write(errand.root.path().join("in-home"), "logged in").unwrap();
+    let in_home = errand.root.path().join("in-home");
+    for (check, expected) in [
+        (json!({ "kind": "env-keys", "env_keys": ["SET"] }), "connected"),
+        (json!({ "kind": "env-keys", "env_keys": ["SET", "UNSET"] }), "not-configured"),
+        (
+            json!({ "kind": "file-exists", "files": ["~/in-home", "auth/session.json", "~/.prevail/connectors/demo/auth/session.json"] }),
+            "connected",
+        ),
+        (json!({ "kind": "file-exists", "paths": ["$HOME/absent"] }), "not-configured"),
+        (
+            json!({ "kind": "command", "command": "cat", "command_args": [in_home], "expect_stdout": "logged in" }),
+            "connected",
+        ),
+        (json!({ "kind": "command", "command": "env", "expect_stdout": "SET=" }), "error"),
+        (json!({ "kind": "command", "command": "absent" }), "not-configured"),
+        (json!({ "kind": "mcp", "mcp_command": "cat" }), "connected"),
+        (json!({ "kind": "mcp", "mcp_command": "absent" }), "not-configured"),
+    ] {
+        assert_eq!(status(&errand, check.clone()), expected, "{check}");
+    }
+}
+
+#[test]
+fn a_probe_tells_a_refused_credential_from_a_broken_provider() {
+    let provider = Provider::new(|request| {
+        match (request.path(), request.header("authorization"), request.header("x-api-key")) {
+            ("/me", "Token good-key", _) | ("/me", _, "good-key") => Reply::empty(200),
+            ("/me", ..) => Reply::empty(401),
+            ("/mcp", ..) if request.json()["method"] == "ping" => Reply::empty(200),
+            _ => Reply::empty(500),
+        }
+    });
+    let errand = Errand::new().with("KEY", "good-key");
+    let probe = |path: &str, scheme: &str| json!({ "kind": "http", "url": format!("{}{path}", provider.url), "auth_header_env": "KEY", "auth_header_scheme": scheme });
+    let mcp = json!({ "kind": "mcp", "mcp_url": format!("{}/mcp", provider.url) });
+    let checks = [
+        probe("/me", "Token"),
+        probe("/me", "x-api-key"),
+        mcp,
+        probe("/down", "Token"),
+        probe("/me", "Bearer"),
+    ];
+    assert_eq!(
+        checks.map(|check| status(&errand, check)),
+        ["connected", "connected", "connected", "error", "expired"]
+    );
+    assert_eq!(errand.json("connectors")[0]["status"], "expired");
+
+    errand.manifest(json!({ "http": { "base_url": provider.url, "headers": { "x-api-key": "${env.KEY}" } }, "auth_check": { "kind": "http", "url": "/me" } }));
+    assert_eq!(errand.json("check")[0]["status"], "connected");
+}
+
+#[test]
+fn a_manual_source_is_judged_by_the_age_of_its_file() {
+    let errand = Errand::new();
+    let check = json!({ "kind": "manual", "manual_steps": ["Export it"], "freshness_file": "export.csv", "freshness_max_age_days": 7 });
+    assert_eq!(status(&errand, check.clone()), "not-configured");
+    errand.write("export.csv", "");
+    assert_eq!(status(&errand, check.clone()), "connected");
+    let file = std::fs::File::options().write(true).open(errand.path("export.csv")).unwrap();
+    file.set_modified(SystemTime::now() - Duration::from_secs(8 * 86_400)).unwrap();
+    assert_eq!(status(&errand, check), "expired");
+}

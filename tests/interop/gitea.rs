@@ -1,0 +1,86 @@
+//! A paged, incremental sync against a real Gitea.
+
+use super::*;
+
+/// Gitea refuses root unless it is told that this is meant.
+fn gitea(errand: &Errand, line: &str) -> Command {
+    let mut command = program(tool("conda/bin/gitea"), errand);
+    command
+        .env("GITEA_I_AM_BEING_UNSAFE_RUNNING_AS_ROOT", "true")
+        .env("GITEA_WORK_DIR", errand.root.path());
+    command.args(["--config", "app.ini"]).args(line.split(' '));
+    command
+}
+
+#[test]
+fn issues_arrive_page_by_page_and_then_only_those_that_changed() {
+    let (errand, port) = (Errand::new(), free_port());
+    let settings = format!(
+        "I_AM_BEING_UNSAFE_RUNNING_AS_ROOT = true\n[server]\nHTTP_ADDR = 127.0.0.1\nHTTP_PORT = {port}\nROOT_URL = http://127.0.0.1:{port}/\n\
+        DISABLE_SSH = true\nOFFLINE_MODE = true\n[database]\nDB_TYPE = sqlite3\n[security]\nINSTALL_LOCK = true\n[cron.update_checker]\nENABLED = false\n"
+    );
+    std::fs::write(errand.root.path().join("app.ini"), settings).unwrap();
+    output_of(&mut gitea(&errand, "migrate"));
+    output_of(&mut gitea(
+        &errand,
+        "admin user create --username tester --password only-for-tests-1 --email tester@example.com --must-change-password=false",
+    ));
+    let token = output_of(&mut gitea(
+        &errand,
+        "admin user generate-access-token --username tester --scopes all --raw",
+    ));
+    let token = token.trim().lines().last().unwrap();
+    let _server = Daemon::spawn(&mut gitea(&errand, "web"), errand.root.path().join("gitea.log"));
+    await_port(port);
+    let base = format!("http://127.0.0.1:{port}/api/v1");
+    let call = |method: &str, path: &str, body: Value| {
+        let headers =
+            [("authorization", &*format!("token {token}")), ("content-type", "application/json")];
+        let (status, reply) = http(method, &format!("{base}{path}"), &headers, body.to_string());
+        assert_eq!(status, 201, "{reply}");
+        serde_json::from_str::<Value>(&reply).unwrap()
+    };
+    call("POST", "/user/repos", json!({ "name": "notes", "private": true }));
+    for number in 1..=12 {
+        let issue = call(
+            "POST",
+            "/repos/tester/notes/issues",
+            json!({ "title": format!("Issue {number}") }),
+        );
+        // Its times are whole seconds, and the cursor is inclusive.
+        let updated: jiff::Timestamp = issue["updated_at"].as_str().unwrap().parse().unwrap();
+        wait_until("the next second", || {
+            number < 11 || jiff::Timestamp::now().as_second() > updated.as_second()
+        });
+    }
+
+    let errand = errand.with("GITEA_TOKEN", token);
+    errand.manifest(json!({ "http": { "base_url": base, "headers": { "Authorization": "token ${env.GITEA_TOKEN}" } }, "auth_check": { "kind": "http", "url": "/user" } }));
+    errand.skill(
+        "issues",
+        "
+        runner: api
+        outputs: [issues.jsonl]
+        http:
+          url: /repos/tester/notes/issues
+          query: { state: all, limit: 5, since: '${cursor}' }
+          paginate: { link: true }
+          response: { each: '$[*]', key: $.id, cursor: { max: $.updated_at } }",
+    );
+    let sync = |flags: &str| {
+        let run = errand.run(&format!("issues {flags}"));
+        json!([run["requests"], run["added"], run["updated"]])
+    };
+    assert_eq!(errand.json("check")[0]["status"], "connected");
+    assert_eq!(sync("--record"), json!([3, 12, 0]));
+    assert_eq!(sync(""), json!([1, 0, 0]));
+    call("PATCH", "/repos/tester/notes/issues/3", json!({ "title": "Renamed" }));
+    call("POST", "/repos/tester/notes/issues", json!({ "title": "Issue 13" }));
+    assert_eq!(sync("--record"), json!([1, 1, 1]));
+    let issues = errand.lines("data/issues.jsonl");
+    assert_eq!(
+        (issues.len(), &issues.iter().find(|issue| issue["number"] == 3).unwrap()["title"]),
+        (13, &json!("Renamed"))
+    );
+    assert_eq!(errand.json("test demo").as_array().unwrap().len(), 8);
+}
