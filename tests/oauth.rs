@@ -222,3 +222,23 @@ fn client_credentials_need_no_person_and_are_cached() {
     assert_eq!(strict.provider.targets(), ["/token", "/me", "/me"]);
     assert_eq!(strict.provider.requests()[0].param("grant_type").unwrap(), "client_credentials");
 }
+
+#[test]
+fn a_check_renews_a_refused_token_and_a_login_that_cannot_be_renewed_expires() {
+    let (strict, errand) = Strict::new(Grants::default());
+    let mut manifest = strict.manifest();
+    manifest["auth_check"] = json!({ "kind": "http", "url": "/me" });
+    errand.manifest(manifest);
+    errand.run("call");
+    strict.grants().issued += 1;
+    assert_eq!(errand.json("check")[0]["status"], "connected");
+
+    strict.grants().keeps_refresh_token = true;
+    let mut login = errand.spawn("auth login demo");
+    http("GET", &strict.consent(&consent_address(|| login.log())), &[], "");
+    assert_eq!(login.exit_code(), Some(0));
+    errand.run("call");
+    strict.grants().issued += 1;
+    assert_has(errand.fails("call"), "expired or was revoked");
+    assert_eq!(errand.cli("check --json").exits(1).json()[0]["status"], "expired");
+}

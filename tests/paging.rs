@@ -187,3 +187,31 @@ fn a_page_that_is_served_twice_is_taken_once() {
     assert_eq!(provider.targets(), ["/", "/?p=b", "/?p=b"]);
     assert_eq!(errand.read("data/rows.jsonl"), "1\n2\n");
 }
+
+#[test]
+fn equal_bodies_with_different_tokens_in_a_header_are_no_loop() {
+    let provider = Provider::new(|request| match request.number {
+        0 | 1 => Reply::from(json!([])).header("x-next", format!("t{}", request.number)),
+        _ => json!([1]).into(),
+    });
+    let errand = sync(
+        &provider,
+        r#"url: /, paginate: { token: 'headers["x-next"]', param: p }, response: { each: '$[*]' }"#,
+    );
+    errand.run("sync");
+    assert_eq!(provider.targets(), ["/", "/?p=t0", "/?p=t1"]);
+}
+
+#[test]
+fn a_snapshot_that_only_the_last_page_declares_is_not_lost_to_checkpoints() {
+    let page = |id: u32, next: &str, last: bool| json!({ "items": [{ "id": id }], "next": next, "last": last });
+    let provider =
+        Provider::replaying([page(1, "a", true), page(2, "b", false), page(3, "c", true)]);
+    let errand = sync(
+        &provider,
+        "url: '/?c=${cursor}', response: { each: '$.items[*]', key: $.id, cursor: $.next, more: '.last | not', snapshot: $.last, checkpoint: page }",
+    );
+    errand.run("sync");
+    errand.run("sync");
+    assert_eq!(column(&errand.lines("data/rows.jsonl"), "id"), json!([2, 3]));
+}

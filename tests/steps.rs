@@ -119,9 +119,19 @@ fn a_history_sync_follows_changes_and_resyncs_when_its_cursor_expires() {
     });
     sync_after(&|mailbox| {
         mailbox.set("m13", None);
-        mailbox.messages.clear();
         mailbox.forgotten = mailbox.history.len();
     });
+
+    // A reply with no list may be an outage, so only jq's `[]?` takes it for an empty mailbox.
+    let empty = |mailbox: &mut Mailbox| {
+        mailbox.set("m14", None);
+        mailbox.messages.clear();
+        mailbox.forgotten = mailbox.history.len();
+    };
+    empty(&mut mailbox.lock().unwrap());
+    assert_eq!(errand.run("sync")["removed"], 0);
+    errand.skill("sync", &HISTORY_SYNC.replace("$.messages[*].id", ".messages[]?.id"));
+    sync_after(&empty);
 }
 
 #[test]
@@ -207,4 +217,42 @@ fn a_step_reads_an_earlier_ones_result_and_a_fan_out_gives_a_list() {
           - { from: members, url: '/users/${item}' }",
     );
     assert_eq!(errand.run("walk")["result"], json!([{ "at": "/users/1" }, { "at": "/users/2" }]));
+}
+
+#[test]
+fn each_item_of_a_fan_out_has_an_idempotency_key_of_its_own() {
+    let provider = Provider::replaying([json!([1, 2])]);
+    let errand = Errand::new().calling(&provider);
+    errand.skill("refund", r#"
+        runner: api
+        op: act
+        steps:
+          - { id: orders, url: /orders, response: { each: '$[*]' } }
+          - { from: orders, url: /refunds, body: '${.}', headers: { Idempotency-Key: '${uuid("refund")}' } }"#);
+    errand.run("refund --yes");
+    let requests = provider.requests();
+    assert_ne!(requests[1].header("idempotency-key"), requests[2].header("idempotency-key"));
+}
+
+#[test]
+fn an_empty_listing_empties_an_earlier_steps_file_whatever_a_later_step_accepts() {
+    let provider = Provider::new(|request| match request.number {
+        0 => json!([1]).into(),
+        2 => json!([]).into(),
+        _ => Reply::empty(404),
+    });
+    let errand = Errand::new().calling(&provider);
+    errand.skill(
+        "two",
+        "
+        runner: api
+        outputs: [later.jsonl, { path: first.jsonl, kind: replace }]
+        steps:
+          - { url: /first, response: { each: '$[*]', append_to: first.jsonl } }
+          - { url: /later, errors: [{ if: status == 404, then: accept }] }",
+    );
+    for expected in ["1\n", ""] {
+        errand.run("two");
+        assert_eq!(errand.read("data/first.jsonl"), expected);
+    }
 }

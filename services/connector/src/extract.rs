@@ -83,6 +83,11 @@ impl Records {
         Ok(Page { removed: self.removed_in(value, scope)?, ..Page::default() })
     }
 
+    /// Whether no list that `each` goes through is there at all.
+    pub fn misses_its_list(&self, value: &Value) -> bool {
+        !self.each.is_empty() && self.each.iter().all(|each| each.misses_its_list(value))
+    }
+
     /// Fails if `error_if` matches.
     pub fn reject_errors(&self, value: &Value, scope: &Scope) -> Result<(), Invalid> {
         match &self.error_if {

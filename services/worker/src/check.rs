@@ -69,7 +69,7 @@ impl Check<'_> {
 
     async fn declared(&self, declared: &[Wanted]) -> Result<String, Finding> {
         self.credentials(declared).await?;
-        Ok(if self.token().await?.is_some() {
+        Ok(if self.token(None).await?.is_some() {
             "it has a current access token"
         } else {
             "nothing is missing, but it has no `auth_check` to try"
@@ -88,17 +88,19 @@ impl Check<'_> {
         }
     }
 
-    async fn token(&self) -> Result<Option<String>, Finding> {
+    async fn token(&self, rejected: Option<&str>) -> Result<Option<String>, Finding> {
         let Some(oauth) = &self.manifest.oauth else { return Ok(None) };
         self.credentials(&oauth.wanted()).await?;
         let source =
             TokenSource::new(self.store, self.client, self.instance, self.manifest, self.config)
                 .await?;
-        let access = source.access(None).await;
+        let access = source.access(rejected).await;
         let has_login =
             !source.needs_consent() || ask(|| self.store.tokens(&source.login)).await?.1.is_some();
         match access {
-            Err(stop) if !has_login => Err(Finding(Link::NotConfigured, stop.message().into())),
+            Err(stop @ Stop::Fail(_)) if !has_login => {
+                Err(Finding(Link::NotConfigured, stop.message().into()))
+            }
             access => Ok(Some(access?.token).inspect(|token| self.secrets.add("TOKEN", token))),
         }
     }
@@ -113,7 +115,7 @@ impl Check<'_> {
                 .map(|name| format!("auth/{name}"))
             {
                 Some(name) if name == Login::REFRESH_TOKEN && self.manifest.oauth.is_some() => {
-                    drop(self.token().await?)
+                    drop(self.token(None).await?)
                 }
                 _ if self.instance.name.is_empty() && self.locate(path).exists() => {}
                 Some(name) => drop(self.credentials(&required(&[name])).await?),
@@ -175,7 +177,7 @@ impl Check<'_> {
         }
     }
 
-    /// The request carries what the connector's own requests would, unless the check names a variable.
+    /// An access token that is refused is renewed once, as in a run.
     async fn http(
         &self,
         url: &Template,
@@ -183,13 +185,30 @@ impl Check<'_> {
         scheme: &str,
         expected: Option<u32>,
     ) -> Result<String, Finding> {
+        let token = self.token(None).await?;
+        match self.send(&self.probe(url, variable, scheme, token.clone()).await?, expected).await {
+            Err(Finding(Link::Expired, _)) if token.is_some() => {
+                let token = self.token(token.as_deref()).await?;
+                self.send(&self.probe(url, variable, scheme, token).await?, expected).await
+            }
+            checked => checked,
+        }
+    }
+
+    /// The request carries what the connector's own requests would, unless the check names a variable.
+    async fn probe(
+        &self,
+        url: &Template,
+        variable: &[String],
+        scheme: &str,
+        token: Option<String>,
+    ) -> Result<Request, Finding> {
         let (defaults, mut scope) = (&self.manifest.http, Scope::new(&Object::new(), self.config));
         let credentials = self
             .credentials(
                 &[defaults.credentials.wanted_without_inputs(&scope), required(variable)].concat(),
             )
             .await?;
-        let token = self.token().await?;
         scope =
             scope.with_credentials(&credentials).with(Variable::Auth, json!({ "token": token }));
         let mut request = errand_runners::plain_request(url, defaults, &scope)?;
@@ -207,7 +226,7 @@ impl Check<'_> {
                 Finding(Link::Error, "the credential cannot be sent as a header".into())
             })?]);
         }
-        self.send(&request, expected).await
+        Ok(request)
     }
 
     async fn ping(&self, url: &Template) -> Result<String, Finding> {

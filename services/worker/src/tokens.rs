@@ -163,6 +163,11 @@ impl TokenSource {
             (Some(access), _) => return Ok(access),
             _ if !self.needs_consent() => Grant::ClientCredentials,
             (None, Some(token)) => Grant::Refresh(token),
+            (None, None) if self.has_had_token().await? => {
+                let cause = "The provider gave no refresh token";
+                self.cache(Err(cause.into()), None, None).await?;
+                return Err(self.expired(cause));
+            }
             (None, None) => {
                 return Err(Stop::Fail(format!(
                     "{0} is not logged in; run `errand auth login {0}`",
@@ -181,6 +186,10 @@ impl TokenSource {
                 Err(Stop::Fail(format!("{refusal}; check the OAuth client's id and secret")))
             }
         }
+    }
+
+    async fn has_had_token(&self) -> Result<bool, Stop> {
+        Ok(ask(|| self.store.tokens(&self.login)).await?.0.is_some_and(|cached| !cached.is_empty()))
     }
 
     /// The cached token if it will do, and the refresh token.

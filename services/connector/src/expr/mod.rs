@@ -68,6 +68,10 @@ impl Expr {
         holder.is_some_and(|holder| holder.query(dot).iter().all(|list| list.is_null()))
     }
 
+    pub(crate) fn has_filter(&self) -> bool {
+        self.is_json_path() && self.source.contains("[?")
+    }
+
     pub(crate) fn is_json_path(&self) -> bool {
         matches!(self.form, Form::JsonPath(_))
     }

@@ -1,6 +1,6 @@
 //! What the api runner sends: one request, or steps of them.
 
-use super::{Credentials, Reader, Records};
+use super::{Credentials, Paging, Reader, Records};
 use crate::expr::{Expr, Variable};
 use crate::nearest;
 use crate::node::Node;
@@ -44,15 +44,6 @@ pub enum Body {
     Json(JsonTemplate),
     Form(JsonTemplate),
     Text(Template),
-}
-
-#[derive(Debug, Clone)]
-pub enum Paging {
-    Link,
-    NextUrl(Expr),
-    Token { select: Expr, param: String },
-    Page { param: String },
-    Offset { param: String },
 }
 
 #[derive(Debug, Clone)]
@@ -153,6 +144,7 @@ impl Step {
             ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD"].map(|method| (method, method));
         let condition = node.field("if", |node| reader.expr(node));
         let paging = node.field("paginate", |node| Paging::read(node, reader));
+        Paging::check(paging.as_ref(), &response, node);
         let errors = read_rules(node, reader);
         (reader.read_cursor, reader.read_secret) = (false, false);
         let (url, query, headers, basic, body) = reader.request(|reader| {
@@ -267,29 +259,6 @@ impl Body {
             "body" => reader.json(&node).map(Self::Json),
             "form" => read_fields(&node, reader).map(Self::Form),
             _ => reader.template(&node).map(Self::Text),
-        }
-    }
-}
-
-impl Paging {
-    fn read(node: &Node, reader: &mut Reader) -> Option<Self> {
-        const STYLES: [&str; 5] = ["link", "next_url", "token", "page", "offset"];
-        node.allow(&[&STYLES[..], &["param"]].concat());
-        let given: Vec<_> =
-            STYLES.into_iter().filter_map(|style| Some((style, node.get(style)?))).collect();
-        match &given[..] {
-            [("link", link)] => link.boolean()?.then_some(Self::Link),
-            [("next_url", select)] => reader.expr(select).map(Self::NextUrl),
-            [("token", select)] => Some(Self::Token {
-                select: reader.expr(select)?,
-                param: node.require("param", "cursor")?.text()?,
-            }),
-            [("page", param)] => Some(Self::Page { param: param.text()? }),
-            [("offset", param)] => Some(Self::Offset { param: param.text()? }),
-            _ => {
-                node.error("invalid-value", format!("give exactly one of: {}", STYLES.join(", ")));
-                None
-            }
         }
     }
 }

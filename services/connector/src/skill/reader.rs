@@ -138,12 +138,7 @@ impl<'a> Reader<'a> {
 
     /// A name that is settled before the run starts may use only inputs and settings.
     pub fn require_fixed(&self, name: &Template, node: &Node) {
-        let is_fixed = |part: &Part| match part {
-            Part::Expr(expr) => expr.is_fixed(),
-            Part::File(_) | Part::Meta(_) => false,
-            Part::Text(_) | Part::Input { .. } => true,
-        };
-        if name.parts.is_empty() || !name.parts.iter().all(is_fixed) {
+        if name.parts.is_empty() || !name.is_fixed() {
             node.error(
                 "invalid-template",
                 format!("the name `{}` must be made of text, inputs and settings", name.source),

@@ -75,6 +75,15 @@ impl Template {
         }
     }
 
+    /// Whether it is made only of text, inputs and settings.
+    pub fn is_fixed(&self) -> bool {
+        self.parts.iter().all(|part| match part {
+            Part::Expr(expr) => expr.is_fixed(),
+            Part::File(_) | Part::Meta(_) => false,
+            Part::Text(_) | Part::Input { .. } => true,
+        })
+    }
+
     /// The text with every hole as `*`: equal shapes can name the same thing.
     pub(crate) fn shape(&self) -> String {
         self.parts.iter().map(|part| if let Part::Text(text) = part { text } else { "*" }).collect()

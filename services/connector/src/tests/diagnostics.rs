@@ -78,6 +78,12 @@ fn each_mistake_is_named_with_its_remedy() {
         (response("map: 'include \"x\"; .'"), "invalid-expression", "is not jq"),
         (response("map: $ENV"), "invalid-expression", "is not defined"),
         (response("append_to: b.jsonl"), "outside-outputs", "add it to `outputs`"),
+        (response("key: $.id, cursor: { max: $.at }"), "unpaged-high-water", "add `paginate`"),
+        (
+            api("url: 'https://example.com', paginate: { page: p }, response: { each: '$[?@.a]' }"),
+            "filter-in-each",
+            "`map: select",
+        ),
         (response("remove: $.gone"), "missing-key", "`key`"),
         (response("key: $.id, snapshot: true"), "shared-partition", "<id>"),
     ] {

@@ -231,7 +231,7 @@ impl<'a> Pass<'a> {
             self.progress.has_written |= self.is_write(step) && !step.idempotent;
             self.download(step, item, &mut answer).await?;
             // Providers now and then serve the page before once more. It is asked for again, once.
-            match self.progress.position.repeats(&answer) {
+            match self.progress.position.repeats(step, &answer)? {
                 Repeat::No => {}
                 Repeat::Once if !self.is_write(step) => continue,
                 _ if step.paging.is_none() && step.response.more.is_none() => {
@@ -245,6 +245,7 @@ impl<'a> Pass<'a> {
                     || step.response.more.is_some()
                     || !step.from.is_empty(),
                 is_at_cursor: step.reads_cursor && step.paging.is_none() && step.from.is_empty(),
+                lacks_list: step.response.misses_its_list(&answer.reply.value),
                 is_gap: answer.response.status == 304
                     || (!answer.response.status.is_success() && step.from.is_empty()),
             };
@@ -263,7 +264,7 @@ impl<'a> Pass<'a> {
                 return Ok(());
             }
             if step.response.checkpoint_pages {
-                self.collector.checkpoint().await?;
+                self.collector.checkpoint(&step.response).await?;
             }
         }
     }
@@ -304,6 +305,10 @@ impl<'a> Pass<'a> {
         position: &'e Position,
     ) -> Exchange<'e> {
         let mut scope = self.scope.clone().with(Variable::Item, item.clone());
+        // Each item's request is an effect of its own, and needs an idempotency key of its own.
+        if !step.from.is_empty() {
+            scope.set(Variable::Uuid, format!("{} {item}", self.job.seed));
+        }
         if let Some(cursor) = position.cursor() {
             scope.set(Variable::Cursor, cursor.clone());
         }

@@ -46,14 +46,28 @@ pub(super) enum Next {
 }
 
 impl Position {
-    pub fn repeats(&mut self, answer: &Answer) -> Repeat {
-        let is_same =
-            self.previous_reply.replace(answer.digest.clone()).as_ref() == Some(&answer.digest);
-        match (is_same, std::mem::replace(&mut self.is_repeating, is_same)) {
+    pub fn repeats(&mut self, step: &Step, answer: &Answer) -> Result<Repeat, Stop> {
+        // The way on may be in a header, which the digest does not cover.
+        let onward = match &step.paging {
+            Some(Paging::Token { select, .. } | Paging::NextUrl(select)) => Some(select),
+            _ => step
+                .response
+                .cursor
+                .as_ref()
+                .filter(|rule| !rule.is_high_water)
+                .map(|rule| &rule.select),
+        };
+        let onward = onward
+            .map(|select| select.one(&answer.reply.value, &answer.scope))
+            .transpose()?
+            .unwrap_or_default();
+        let digest = format!("{} {onward}", answer.digest);
+        let is_same = self.previous_reply.replace(digest.clone()) == Some(digest);
+        Ok(match (is_same, std::mem::replace(&mut self.is_repeating, is_same)) {
             (false, _) => Repeat::No,
             (true, false) => Repeat::Once,
             (true, true) => Repeat::Again,
-        }
+        })
     }
 
     pub fn is_first(&self) -> bool {

@@ -79,9 +79,7 @@ impl Evidence<'_> {
                         .map_or(Ok(false), |snapshot| snapshot.holds(&reply.value, scope))?,
             )
         };
-        let has_no_list = response.status != 204
-            && !records.each.is_empty()
-            && records.each.iter().all(|each| each.misses_its_list(&reply.value));
+        let has_no_list = response.status != 204 && records.misses_its_list(&reply.value);
         if records.stores
             && has_no_list
             && !looks_like_an_error(&reply.value)

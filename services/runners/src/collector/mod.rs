@@ -32,6 +32,8 @@ pub(crate) struct Portion {
     pub is_at_cursor: bool,
     /// It is an accepted error or a 304 where a page of a listing should be.
     pub is_gap: bool,
+    /// It lacks the list that `each` names, so it does not show that the list is empty.
+    pub lacks_list: bool,
 }
 
 /// What must survive when a run parks.
@@ -50,6 +52,7 @@ pub(crate) struct State {
     /// A page of a listing was missing, so what was not seen may still be there.
     has_gap: bool,
     results: Results,
+    cleared_before_step: usize,
     cleared: std::collections::BTreeSet<String>,
 }
 
@@ -115,13 +118,13 @@ impl<'a> Collector<'a> {
         scope: &'v Scope,
         portion: Portion,
     ) -> Result<Page<'v>, Stop> {
-        if portion.is_gap && records.stores && !self.writer.cleared.is_empty() {
+        if portion.is_gap && self.writer.cleared.len() > self.state.cleared_before_step {
             return Err(Stop::Fail(
                 "a page in the middle of the listing has no content, so the output is not replaced"
                     .into(),
             ));
         }
-        self.state.has_gap |= portion.is_gap;
+        self.state.has_gap |= portion.is_gap || (portion.lacks_list && !records.stores);
         // First, so that a new credential is known as a secret before any record is written.
         for (path, select) in records.save.iter().filter(|_| !portion.is_gap) {
             self.save(&path.path(&reply.value, scope)?, select.value(&reply.value, scope)?).await?;
@@ -179,8 +182,11 @@ impl<'a> Collector<'a> {
     }
 
     /// Commits the pages so far, unless the pass only makes sense whole.
-    pub async fn checkpoint(&mut self) -> Result<(), Stop> {
-        if !self.state.snapshots.is_empty() || !self.writer.cleared.is_empty() {
+    pub async fn checkpoint(&mut self, records: &Records) -> Result<(), Stop> {
+        // Only `full` is known from the start; any other condition may yet hold on a later page.
+        let may_be_snapshot =
+            records.snapshot.as_ref().is_some_and(|snapshot| !snapshot.reads(Variable::Full));
+        if may_be_snapshot || !self.state.snapshots.is_empty() || !self.writer.cleared.is_empty() {
             return Ok(());
         }
         self.writer.flush().await?;
@@ -197,6 +203,7 @@ impl<'a> Collector<'a> {
 
     /// Makes the step's result what `steps.<id>` reads, and the run's if no other step follows.
     pub fn end_step(&mut self, id: Option<&str>) {
+        self.state.cleared_before_step = self.writer.cleared.len();
         self.state.results.end_step(id);
     }
 

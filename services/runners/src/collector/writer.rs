@@ -63,18 +63,20 @@ impl<'a> Writer<'a> {
             self.flush().await?;
             (self.batch.dataset, self.batch.partition) = (records.dataset.clone(), partition);
         }
-        let default =
-            if records.append_to.is_none() { self.default_path()? } else { String::new() };
+        let fixed = match &records.append_to {
+            None => Some(self.default_path()?),
+            Some(path) => path.is_fixed().then(|| path.path(&Value::Null, scope)).transpose()?,
+        };
         let is_document = !records.selects() && !reply.is_table();
         // An empty listing still replaces what a file held.
-        if records.append_to.is_none() && !is_document && !is_gap {
-            self.open(&default).await?;
+        if let Some(path) = fixed.as_ref().filter(|_| !is_document && !is_gap) {
+            self.open(path).await?;
         }
         for record in &page.records {
-            let path = records
-                .append_to
-                .as_ref()
-                .map_or_else(|| Ok(default.clone()), |path| path.path(&record.value, scope))?;
+            let path = records.append_to.as_ref().map_or_else(
+                || Ok(fixed.clone().unwrap_or_default()),
+                |path| path.path(&record.value, scope),
+            )?;
             if is_document && !self.holds_records(&path, reply)? {
                 self.write_value(&path, &record.value).await?;
             } else {

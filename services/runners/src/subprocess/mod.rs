@@ -61,7 +61,7 @@ impl Runner for Subprocess<'_> {
                 Some(cursor) => scope.set(Variable::Cursor, cursor),
             }
             if records.checkpoint_pages {
-                collector.checkpoint().await?;
+                collector.checkpoint(records).await?;
             }
         }
         collector.end_step(None);
