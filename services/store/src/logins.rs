@@ -52,7 +52,7 @@ impl Store {
         let refresh = found
             .remove(Login::REFRESH_TOKEN)
             .map(|token| errand_connector::text::lenient(&token).trim().to_owned());
-        Ok((found.remove(Login::ACCESS), refresh))
+        Ok((found.remove(Login::ACCESS), refresh.filter(|token| !token.is_empty())))
     }
 
     /// Whether the caller now holds the only right to refresh.

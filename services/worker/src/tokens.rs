@@ -118,7 +118,8 @@ impl TokenSource {
         while !ask(|| self.store.lease_login(&self.login, LEASE)).await? {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
-        let refresh_token = tokens.refresh.as_deref().map(str::as_bytes);
+        // Empty rather than removed when there is none, or a stale file would be taken in again.
+        let refresh_token = Some(tokens.refresh.as_deref().unwrap_or_default().as_bytes());
         ask(|| {
             self.store.set_credential(&self.login.0, Login::REFRESH_TOKEN, refresh_token, actor)
         })
