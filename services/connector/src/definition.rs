@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
+use crate::skill::Budget;
 use crate::{Diagnostic, Invalid, Manifest, Skill, text};
 
 /// Everything needed to read a skill again, anywhere.
@@ -31,6 +32,13 @@ pub struct Definition {
     pub version: String,
     pub manifest: Arc<Manifest>,
     pub skill: Skill,
+}
+
+impl Definition {
+    /// The limits on one run: for each, the stricter of the skill's and the connector's.
+    pub fn run_budget(&self) -> Budget {
+        self.skill.budget.within(self.manifest.budget)
+    }
 }
 
 impl Source {

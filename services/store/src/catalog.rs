@@ -110,7 +110,7 @@ impl Store {
         let config = definition.manifest.config_with(&config);
         let target = Arc::new(Target {
             address: address.clone(),
-            scope: Scope::new(&Object::new(), &config),
+            scope: Scope::of_config(&config),
             config,
             autonomy: autonomy
                 .as_deref()

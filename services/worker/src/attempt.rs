@@ -47,14 +47,9 @@ async fn attempt(
     let definition = ask(|| worker.store.definition(&run.version)).await?;
     let (pass, progress) = resume(worker, run).await?;
     let job = job(worker, run, &definition, progress)?;
-    let budget = definition.skill.budget.within(definition.manifest.budget);
+    let budget = definition.run_budget();
     let context = RunContext::new(worker, run, &definition, &job.config, pass);
-    worker
-        .options
-        .recorder
-        .iter()
-        .filter(|_| context.is_recorded())
-        .for_each(|recorder| recorder.note_job(&job));
+    context.recorder().inspect(|recorder| recorder.note_job(&job));
     let ended = tokio::select! {
         biased;
         interrupt = grip.interrupted() => Err(interrupt),

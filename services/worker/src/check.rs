@@ -203,7 +203,7 @@ impl Check<'_> {
         scheme: &str,
         token: Option<String>,
     ) -> Result<Request, Finding> {
-        let (defaults, mut scope) = (&self.manifest.http, Scope::new(&Object::new(), self.config));
+        let (defaults, mut scope) = (&self.manifest.http, Scope::of_config(self.config));
         let credentials = self
             .credentials(
                 &[defaults.credentials.wanted_without_inputs(&scope), required(variable)].concat(),
@@ -233,7 +233,7 @@ impl Check<'_> {
         let mut request = errand_runners::plain_request(
             url,
             &Default::default(),
-            &Scope::new(&Object::new(), self.config),
+            &Scope::of_config(self.config),
         )?;
         request.method = Method::POST;
         request.headers.insert(

@@ -101,11 +101,7 @@ impl<'a> RunContext<'a> {
         Writes { snapshots, cursor, redacted_cursor: redacted }
     }
 
-    pub fn is_recorded(&self) -> bool {
-        self.recorder().is_some()
-    }
-
-    fn recorder(&self) -> Option<&Recorder> {
+    pub fn recorder(&self) -> Option<&Recorder> {
         self.worker
             .options
             .recorder
@@ -133,7 +129,7 @@ impl<'a> RunContext<'a> {
                 self.sleep(wait).await;
             }
         }
-        let most = own.within(shared).requests;
+        let most = self.definition.run_budget().requests;
         let pause_keys = PauseKeys {
             keys: self.pause_keys(),
             are_the_lanes: !self.definition.skill.credentials.vary(),

@@ -82,7 +82,7 @@ impl<'a> DryRun<'a> {
             progress: None,
         };
         self.recorder.inspect(|recorder| recorder.note_job(&job));
-        let limit = definition.skill.budget.within(definition.manifest.budget).timeout();
+        let limit = definition.run_budget().timeout();
         let attempt = tokio::time::timeout(limit, Rehearsal::new(self).attempt(&mut job)).await;
         let attempt = attempt.unwrap_or_else(|_| {
             Err(Stop::Fail(format!("timed out after {}", text::spoken(limit))))
@@ -134,7 +134,7 @@ impl<'a> DryRun<'a> {
             let state = self.state();
             (state.requests.len(), state.pause_keys.clone())
         };
-        let most = definition.skill.budget.within(definition.manifest.budget).requests;
+        let most = definition.run_budget().requests;
         loop {
             match ask(|| self.store.permit_without_run(self.target.lane, &keys)).await? {
                 Admission::Granted(permit) if most.is_none_or(|most| sent < most as usize) => {

@@ -70,7 +70,7 @@ impl TokenSource {
         {
             return Err(Stop::Fail(missing.instruction(&instance.to_string())));
         }
-        let token_url = spec.token_url.url(&Value::Null, &Scope::new(&Object::new(), config))?;
+        let token_url = spec.token_url.url(&Value::Null, &Scope::of_config(config))?;
         let app = App {
             token_url: token_url
                 .parse()

@@ -5,7 +5,7 @@ use std::io::{IsTerminal, Read};
 
 use errand_connector::expr::Scope;
 use errand_connector::skill::Wanted;
-use errand_connector::{AuthCheck, Manifest, Object, nearest};
+use errand_connector::{AuthCheck, Manifest, nearest};
 use errand_store::{Instance, Login, Time};
 use serde::Serialize;
 
@@ -109,7 +109,7 @@ pub async fn execute(session: &Session, command: Command, output: Output) -> Sta
 pub async fn rows(session: &Session, instance: &Instance) -> anyhow::Result<Vec<Row>> {
     let (settings, manifest) =
         (session.store.instance(instance).await?, manifest(session, instance).await?);
-    let scope = Scope::new(&Object::new(), &manifest.config_with(&settings.config.0));
+    let scope = Scope::of_config(&manifest.config_with(&settings.config.0));
     let mut wanted = oauth_needs(&manifest);
     wanted.extend(
         manifest

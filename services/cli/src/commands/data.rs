@@ -79,11 +79,9 @@ async fn dataset_of(
     datasets: &[String],
 ) -> anyhow::Result<String> {
     let target = session.store.target(skill).await.ok();
-    let blocks = target
-        .iter()
-        .flat_map(|target| &target.definition.skill.runner)
-        .flat_map(|runner| runner.record_blocks());
-    blocks.last().map(|records| records.dataset.clone()).ok_or_else(|| {
+    let last =
+        target.as_ref().and_then(|target| target.definition.skill.record_blocks().next_back());
+    last.map(|records| records.dataset.clone()).ok_or_else(|| {
         exit::invalid(format_args!(
             "{} has no dataset `{}`. {}",
             skill.instance,

@@ -5,7 +5,6 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use errand_connector::Object;
 use errand_connector::expr::Scope;
 use errand_egress::oauth::{Consent, Grant};
 use errand_server::callback;
@@ -35,8 +34,7 @@ pub async fn login(session: &Session, instance: &Instance, no_browser: bool) -> 
         exit::invalid(format_args!("{instance} uses client credentials, so it needs no login"))
     })?;
     let auth_url =
-        Url::parse(&auth_url.url(&serde_json::Value::Null, &Scope::new(&Object::new(), &config))?)
-            .ok();
+        Url::parse(&auth_url.url(&serde_json::Value::Null, &Scope::of_config(&config))?).ok();
     let auth_url = auth_url
         .filter(|url| url.scheme().starts_with("http"))
         .ok_or_else(|| exit::invalid("`oauth.auth_url` must be an http or https URL"))?;

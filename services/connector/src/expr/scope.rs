@@ -71,6 +71,11 @@ impl Scope {
         Self::default().with(Variable::Input, inputs.clone()).with(Variable::Config, config.clone())
     }
 
+    /// For what is rendered outside any run, and so has no inputs.
+    pub fn of_config(config: &Object) -> Self {
+        Self::new(&Object::new(), config)
+    }
+
     pub fn with(mut self, variable: Variable, value: impl Into<Value>) -> Self {
         self.set(variable, value);
         self

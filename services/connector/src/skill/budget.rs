@@ -46,8 +46,7 @@ impl Budget {
         }
     }
 
-    /// The limits on one run: for each, the stricter of the skill's and the connector's.
-    pub fn within(self, connector: Self) -> Self {
+    pub(crate) fn within(self, connector: Self) -> Self {
         fn stricter<T: Ord>(own: Option<T>, shared: Option<T>) -> Option<T> {
             own.into_iter().chain(shared).min()
         }

@@ -104,7 +104,7 @@ impl Runner {
         }
     }
 
-    pub fn record_blocks(&self) -> Vec<&Records> {
+    fn record_blocks(&self) -> Vec<&Records> {
         match self {
             Self::Api(steps) => steps.iter().map(|step| &step.response).collect(),
             Self::Store(records) => vec![records],
@@ -236,6 +236,11 @@ impl Skill {
         }
     }
 
+    /// In the order of its steps.
+    pub fn record_blocks(&self) -> impl DoubleEndedIterator<Item = &Records> {
+        self.runner.iter().flat_map(Runner::record_blocks)
+    }
+
     pub fn replaces_a_file(&self) -> bool {
         self.outputs.iter().any(|output| output.kind == OutputKind::Replace)
     }
@@ -249,7 +254,7 @@ impl Skill {
         if self.runner.as_ref().is_some_and(Runner::is_light) && self.replaces_a_file() {
             return Ok(Some(format!("file {}", self.id)));
         }
-        let mut blocks = self.runner.iter().flat_map(Runner::record_blocks);
+        let mut blocks = self.record_blocks();
         let Some(records) = blocks.find(|records| records.snapshot.is_some()) else {
             return Ok(None);
         };

@@ -152,7 +152,7 @@ impl Skill {
             });
             return combinations(from_files.collect());
         };
-        match for_each.render(&Value::Null, &Scope::new(&Object::new(), config))? {
+        match for_each.render(&Value::Null, &Scope::of_config(config))? {
             Some(Value::Object(lists)) => combinations(lists),
             Some(Value::Array(sets)) if sets.iter().all(Value::is_object) => {
                 Ok(sets.iter().filter_map(Value::as_object).cloned().collect())

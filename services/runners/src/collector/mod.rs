@@ -99,8 +99,7 @@ impl<'a> Collector<'a> {
 
     /// Sets `cursor`, `full` and `steps`.
     pub fn extend(&self, scope: &mut Scope) -> Result<(), Stop> {
-        let blocks =
-            self.job.definition.skill.runner.iter().flat_map(|runner| runner.record_blocks());
+        let blocks = self.job.definition.skill.record_blocks();
         let rule = blocks.filter_map(|records| records.cursor.as_ref()).next_back();
         let first = &self.state.first_cursor;
         let start = rule.map(|rule| rule.start(first, scope)).transpose()?;

@@ -34,12 +34,8 @@ impl Results {
         is_part: bool,
     ) -> Result<(), Stop> {
         let skill = &job.definition.skill;
-        let is_last = skill
-            .runner
-            .iter()
-            .flat_map(|runner| runner.record_blocks())
-            .last()
-            .is_some_and(|last| std::ptr::eq(last, records));
+        let is_last =
+            skill.record_blocks().next_back().is_some_and(|last| std::ptr::eq(last, records));
         self.is_for_caller =
             records.result.is_some() || (skill.outputs.is_empty() && (is_last || !is_part));
         if !self.is_for_caller && !self.is_read {
