@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{LazyLock, Mutex};
 
 use sqlx::{AssertSqlSafe, Connection, PgConnection, Row};
 
@@ -40,7 +40,11 @@ static CLUSTER: LazyLock<(Child, PathBuf)> = LazyLock::new(|| {
     });
     // No superuser. Hashing a password for SCRAM would be a tenth of all the tests' time.
     let role = "SET password_encryption = md5; CREATE ROLE tester LOGIN PASSWORD 'test'";
-    try_query(&private_url(&home).unwrap(), role).unwrap();
+    // Otherwise the database of every test so far is visited each minute.
+    let rare_visits = "ALTER SYSTEM SET autovacuum_naptime = '1d'";
+    for sql in [role, rare_visits, "SELECT pg_reload_conf()"] {
+        try_query(&private_url(&home).unwrap(), sql).unwrap();
+    }
     (holder, home)
 });
 
@@ -93,13 +97,49 @@ pub fn as_superuser(url: &str) -> String {
 /// The first column of each row, as text.
 pub fn try_query(url: &str, sql: &str) -> sqlx::Result<Vec<String>> {
     block_on(async {
-        let mut connection = PgConnection::connect(url).await?;
-        sqlx::raw_sql("SET search_path = errand, public").execute(&mut connection).await?;
-        let rows = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(&mut connection).await?;
+        let mut connection = connect(url).await?;
+        let rows = first_column(&mut connection, sql).await?;
         connection.close().await?;
-        Ok(rows
-            .iter()
-            .map(|row| row.get_unchecked::<Option<String>, _>(0).unwrap_or_default())
-            .collect())
+        Ok(rows)
     })
+}
+
+/// Keeps a connection between looks, since a new one costs Postgres far more than a count.
+#[derive(Default)]
+pub struct Poller(Mutex<Option<(String, PgConnection)>>);
+
+impl Poller {
+    /// [`try_query`] for what only reads. It connects again after a failure.
+    pub fn query(&self, url: &str, sql: &str) -> sqlx::Result<Vec<String>> {
+        let kept = self.0.lock().unwrap().take().filter(|(to, _)| to == url);
+        let ask = async |mut connection: PgConnection| {
+            let rows = first_column(&mut connection, sql).await?;
+            *self.0.lock().unwrap() = Some((url.to_owned(), connection));
+            sqlx::Result::Ok(rows)
+        };
+        block_on(async {
+            if let Some((_, connection)) = kept
+                && let Ok(rows) = ask(connection).await
+            {
+                return Ok(rows);
+            }
+            ask(connect(url).await?).await
+        })
+    }
+}
+
+async fn connect(url: &str) -> sqlx::Result<PgConnection> {
+    let mut connection = PgConnection::connect(url).await?;
+    sqlx::raw_sql("SET search_path = errand, public; SET jit = off")
+        .execute(&mut connection)
+        .await?;
+    Ok(connection)
+}
+
+async fn first_column(connection: &mut PgConnection, sql: &str) -> sqlx::Result<Vec<String>> {
+    let rows = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(connection).await?;
+    Ok(rows
+        .iter()
+        .map(|row| row.get_unchecked::<Option<String>, _>(0).unwrap_or_default())
+        .collect())
 }

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde_json::{Value, json};
 
-use super::{Daemon, Finished, Model, Provider, database, wait_for};
+use super::{Daemon, Finished, Model, Provider, database, wait_until};
 
 /// All that a skill under test finds on its `PATH`.
 const PROGRAMS: [&str; 4] = ["cat", "env", "sleep", "ls"];
@@ -18,6 +18,7 @@ pub struct Errand {
     pub root: tempfile::TempDir,
     pub home: PathBuf,
     variables: BTreeMap<String, String>,
+    poller: database::Poller,
 }
 
 impl Errand {
@@ -51,9 +52,8 @@ impl Errand {
             ("ERRAND_TOKEN", "operator"),
         ];
         let variables = settings.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
-        PROGRAMS
-            .iter()
-            .fold(Self { root, home, variables }, |errand, program| errand.with_program(program))
+        let errand = Self { root, home, variables, poller: Default::default() };
+        PROGRAMS.iter().fold(errand, |errand, program| errand.with_program(program))
     }
 
     /// An empty home that knows only the database and the key, as on another machine.
@@ -233,13 +233,13 @@ impl Errand {
         self.spawn(&format!("{role} --listen 127.0.0.1:0")).ready()
     }
 
+    fn database_url(&self) -> String {
+        let chosen = self.variables.get("DATABASE_URL").cloned();
+        chosen.or_else(|| database::private_url(&self.home)).unwrap()
+    }
+
     pub fn try_sql(&self, sql: &str) -> sqlx::Result<Vec<String>> {
-        let url = self
-            .variables
-            .get("DATABASE_URL")
-            .cloned()
-            .or_else(|| database::private_url(&self.home));
-        database::try_query(&url.unwrap(), sql)
+        database::try_query(&self.database_url(), sql)
     }
 
     #[track_caller]
@@ -247,16 +247,21 @@ impl Errand {
         self.try_sql(sql).unwrap()
     }
 
+    fn try_count(&self, from: &str) -> sqlx::Result<usize> {
+        let rows =
+            self.poller.query(&self.database_url(), &format!("SELECT count(*) FROM {from}"))?;
+        Ok(rows[0].parse().unwrap())
+    }
+
     #[track_caller]
     pub fn count(&self, from: &str) -> usize {
-        self.sql(&format!("SELECT count(*) FROM {from}"))[0].parse().unwrap()
+        self.try_count(from).unwrap()
     }
 
     #[track_caller]
     pub fn await_count(&self, from: &str, count: usize) {
-        let sql = format!("SELECT count(*) FROM {from}");
-        wait_for(&format!("{count} of {from}"), || {
-            self.try_sql(&sql).ok().filter(|found| found[0] == count.to_string())
+        wait_until(&format!("{count} of {from}"), || {
+            self.try_count(from).is_ok_and(|found| found == count)
         });
     }
 
