@@ -1,15 +1,16 @@
-//! `agents/ID/agent.yml`: what one agent may call, and within which budget.
+//! `agents/ID/agent.yml`: what one agent may call and read, and within which budget.
 
 use crate::document::Document;
 use crate::node::Node;
 use crate::skill::{Rate, Spending};
-use crate::{Diagnostic, text};
+use crate::{DataAccess, Diagnostic, text};
 
 #[derive(Debug, Clone, Default)]
 pub struct Agent {
     pub id: String,
     pub description: String,
     pub grants: Vec<Assignment>,
+    pub data: DataAccess,
     /// The rate limit on its calls.
     pub rate: Option<Rate>,
     pub spending: Spending,
@@ -42,7 +43,16 @@ impl Agent {
     }
 
     fn read(id: &str, root: &Node) -> Self {
-        root.allow(&["id", "name", "description", "model", "connectors", "skills", "budget"]);
+        root.allow(&[
+            "id",
+            "name",
+            "description",
+            "model",
+            "connectors",
+            "skills",
+            "data",
+            "budget",
+        ]);
         if let Err(problem) = text::identifier(id) {
             root.error("invalid-name", format!("{problem}; rename the folder"));
         }
@@ -55,6 +65,7 @@ impl Agent {
             id: id.to_owned(),
             description: root.field("description", Node::text).unwrap_or_default(),
             grants: [grants("connectors"), grants("skills")].concat(),
+            data: DataAccess::read(root),
             rate: budget
                 .as_ref()
                 .and_then(|budget| budget.get("rate")?.parse("invalid-value", Rate::parse)),

@@ -6,6 +6,7 @@
 mod agent;
 mod auth_check;
 mod changes;
+mod data_access;
 pub mod date;
 mod definition;
 mod diagnostic;
@@ -40,6 +41,7 @@ pub mod time;
 pub use agent::Agent;
 pub use auth_check::AuthCheck;
 pub use changes::{Change, Changes, Document};
+pub use data_access::{DataAccess, DataGrant};
 pub use definition::{Definition, Script, Source};
 pub use diagnostic::{Diagnostic, Level, nearest};
 pub use domain::domain_name;

@@ -32,6 +32,8 @@ pub struct Reach {
     pub models: Lines,
     /// Other connectors' skills.
     pub calls: Lines,
+    /// The stored data, and the results of other connectors' runs, that it reads.
+    pub data: Lines,
     pub schedules: Lines,
     pub webhooks: Lines,
     /// What it is told of other connectors' runs, with the first line of their errors.
@@ -67,6 +69,7 @@ impl Reach {
             autonomy: if self.autonomy > other.autonomy { self.autonomy } else { Op::Read },
             models: &self.models - &other.models,
             calls: &self.calls - &other.calls,
+            data: &self.data - &other.data,
             schedules: &self.schedules - &other.schedules,
             webhooks: &self.webhooks - &other.webhooks,
             incidents: &self.incidents - &other.incidents,
@@ -93,6 +96,7 @@ impl fmt::Display for Reach {
             ("autonomy", &autonomy),
             ("models", &self.models),
             ("calls", &self.calls),
+            ("data", &self.data),
             ("schedules", &self.schedules),
             ("webhooks", &self.webhooks),
             ("incidents", &self.incidents),

@@ -10,7 +10,7 @@ use crate::skill::{
     Browser, Command, Credentials, InputType, Llm, Op, Output, Paging, Runner, Scheme,
 };
 use crate::template::Template;
-use crate::{AuthCheck, Manifest, McpServer, Object, Skill, text};
+use crate::{AuthCheck, DataGrant, Manifest, McpServer, Object, Skill, text};
 
 pub(super) struct Survey<'f> {
     pub reach: Reach,
@@ -133,10 +133,19 @@ impl Survey<'_> {
         self.reach.models.insert(format!("{panelist}{model}"));
         self.reach.hosts.extend(llm.urls.iter().map(origin));
         llm.servers.iter().for_each(|server| self.server(server));
-        let own = format!("{}/", self.connector);
-        let names = llm.skills.iter().map(|(name, _)| name);
-        let foreign = names.filter(|name| name.contains('/') && !name.starts_with(&own));
-        self.reach.calls.extend(foreign.cloned());
+        llm.skills.iter().for_each(|(name, _)| self.calls(name));
+        self.reach.data.extend(llm.data.grants.iter().map(DataGrant::to_string));
+    }
+
+    fn calls(&mut self, skill: &str) {
+        if self.is_foreign(skill) {
+            self.reach.calls.insert(skill.to_owned());
+        }
+    }
+
+    /// Whether `NAME` or `OWNER/NAME` is another connector's, or names an instance.
+    fn is_foreign(&self, name: &str) -> bool {
+        name.split_once('/').is_some_and(|(owner, _)| owner != self.connector)
     }
 
     fn server(&mut self, server: &McpServer) {

@@ -5,7 +5,7 @@ use url::Url;
 use super::{Credentials, Reader, Records};
 use crate::models::Panelist;
 use crate::node::Node;
-use crate::{Manifest, McpServer, MemoryAdapter, nearest, text};
+use crate::{DataAccess, Manifest, McpServer, MemoryAdapter, nearest, text};
 
 const DEFAULT_MAX_OUTPUT: u32 = 16_000;
 
@@ -25,6 +25,8 @@ pub struct Llm {
     /// `skill` or `connector/skill`, each with its line.
     pub skills: Vec<(String, usize)>,
     pub servers: Vec<McpServer>,
+    /// What the model may read besides the data of its own instance.
+    pub data: DataAccess,
     pub memory: Option<MemoryAdapter>,
     /// The most tokens of one reply.
     pub max_output: u32,
@@ -52,6 +54,7 @@ impl Llm {
             makes_requests: implies_requests && root.get("tools").is_none(),
             credentials,
             urls,
+            data: DataAccess::read(root),
             memory: root.field("memory", |node| MemoryAdapter::named(node, manifest)),
             max_output: root
                 .field("max_output", |node| node.count(1_000_000))

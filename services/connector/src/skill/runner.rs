@@ -21,7 +21,7 @@ const KEYS: [(&str, &[&str]); 7] = [
     ("store", &[]),
     ("import", &["import"]),
     ("subprocess", &["command", "network", "needs"]),
-    ("llm", &["panelist", "model", "tools", "memory", "max_output"]),
+    ("llm", &["panelist", "model", "tools", "data", "memory", "max_output"]),
     ("browser", &["steps", "session"]),
     ("mcp", &["server", "tool", "arguments", "args"]),
 ];

@@ -1,0 +1,101 @@
+//! `data:`: the stored data that an agent or a skill may read.
+
+use std::fmt;
+
+use crate::node::Node;
+use crate::text;
+
+/// Nothing, by default.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct DataAccess {
+    is_unlimited: bool,
+    pub grants: Vec<DataGrant>,
+}
+
+/// `connector`, narrowed by `@instance`, by `/dataset`, or by both.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct DataGrant {
+    pub connector: String,
+    /// `None` is every instance, and the empty name the default one.
+    pub instance: Option<String>,
+    /// `None` is every dataset, and the files too.
+    pub dataset: Option<String>,
+}
+
+impl DataAccess {
+    /// The operator's.
+    pub fn all() -> Self {
+        Self { is_unlimited: true, grants: Vec::new() }
+    }
+
+    pub(crate) fn read(root: &Node) -> Self {
+        let grants = root.list("data", |node| node.parse("invalid-name", DataGrant::parse));
+        Self { is_unlimited: false, grants }
+    }
+
+    /// This, and all of one instance.
+    pub fn with_instance(mut self, connector: &str, instance: &str) -> Self {
+        let (connector, instance) = (connector.to_owned(), Some(instance.to_owned()));
+        self.grants.push(DataGrant { connector, instance, dataset: None });
+        self
+    }
+
+    pub fn is_empty(&self) -> bool {
+        !self.is_unlimited && self.grants.is_empty()
+    }
+
+    /// Whether it may read anything of this instance, and so know that it exists.
+    pub fn may_see(&self, connector: &str, instance: &str) -> bool {
+        self.allows(connector, instance, |_| true)
+    }
+
+    pub fn may_read(&self, connector: &str, instance: &str, dataset: &str) -> bool {
+        self.allows(connector, instance, |granted| granted.is_none_or(|name| name == dataset))
+    }
+
+    /// A file can hold the records of several datasets, so a grant of one dataset gives no file.
+    pub fn may_read_files(&self, connector: &str, instance: &str) -> bool {
+        self.allows(connector, instance, |granted| granted.is_none())
+    }
+
+    fn allows(
+        &self,
+        connector: &str,
+        instance: &str,
+        is_enough: impl Fn(Option<&str>) -> bool,
+    ) -> bool {
+        let fits = |grant: &DataGrant| {
+            grant.covers(connector, instance) && is_enough(grant.dataset.as_deref())
+        };
+        self.is_unlimited || self.grants.iter().any(fits)
+    }
+}
+
+impl DataGrant {
+    pub fn parse(written: &str) -> Result<Self, String> {
+        let (owner, dataset) =
+            written.split_once('/').map_or((written, None), |(owner, name)| (owner, Some(name)));
+        let (connector, instance) = owner
+            .split_once('@')
+            .map_or((owner, None), |(connector, name)| (connector, Some(name)));
+        let instance = instance
+            .map(|name| if name.is_empty() { Ok(String::new()) } else { text::identifier(name) });
+        Ok(Self {
+            connector: text::identifier(connector)?,
+            instance: instance.transpose()?,
+            dataset: dataset.filter(|name| *name != "*").map(text::identifier).transpose()?,
+        })
+    }
+
+    pub fn covers(&self, connector: &str, instance: &str) -> bool {
+        self.connector == connector && self.instance.as_ref().is_none_or(|name| name == instance)
+    }
+}
+
+impl fmt::Display for DataGrant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.connector)?;
+        self.instance.iter().try_for_each(|name| write!(f, "@{name}"))?;
+        self.dataset.iter().try_for_each(|name| write!(f, "/{name}"))
+    }
+}
