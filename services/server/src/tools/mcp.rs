@@ -113,7 +113,7 @@ impl Server {
         if run.state != State::Succeeded {
             return Ok(self.unfinished(&run));
         }
-        let whole = run.into_answer();
+        let whole = self.tools.store.answer(run).await?;
         if (path, offset) == ("", 0) && (self.is_for_peer || paging::fits(&whole)) {
             return Ok(success(whole));
         }

@@ -3,6 +3,7 @@
 mod listing;
 mod mcp;
 mod paging;
+pub(crate) mod parameters;
 pub(crate) mod routes;
 mod transports;
 

@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
-use axum::extract::{Query, rejection::QueryRejection};
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get, post};
 use axum::{Extension, Json, Router};
@@ -15,7 +14,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::listing::instance_argument;
-use super::{Principal, paging, transports};
+use super::{Principal, paging, parameters, transports};
 use crate::body::{self, Named, Received, SkillPath, header, parse};
 use crate::error::Error;
 use crate::{App, State};
@@ -26,12 +25,22 @@ const INPUTS: &str = "a JSON object of inputs";
 
 type Authenticated = Extension<Principal>;
 
-#[derive(Default, Deserialize)]
-struct Options {
+#[derive(Deserialize)]
+struct Export {
     format: Option<String>,
-    /// `path` or `offset` asks for one page of the result.
+}
+
+/// Either asks for one page of the result.
+#[derive(Deserialize)]
+struct Options {
     path: Option<String>,
     offset: Option<usize>,
+}
+
+impl Options {
+    fn read(uri: &Uri) -> Result<Self, Error> {
+        parameters::read(uri, &["path", "offset"])
+    }
 }
 
 /// Built-in routes start with `_`, which no connector's name can.
@@ -44,12 +53,9 @@ pub(crate) fn routes() -> Router<Arc<App>> {
         .route("/mcp", any(transports::serve))
 }
 
-async fn list(
-    app: State,
-    caller: Authenticated,
-    query: Result<Query<Options>, QueryRejection>,
-) -> Result<Json<Value>, Error> {
-    let format = query?.format.as_deref().unwrap_or("mcp").parse().map_err(Error::bad_request)?;
+async fn list(app: State, caller: Authenticated, uri: Uri) -> Result<Json<Value>, Error> {
+    let Export { format } = parameters::read(&uri, &["format"])?;
+    let format = format.as_deref().unwrap_or("mcp").parse().map_err(Error::bad_request)?;
     Ok(Json(app.tools.list(&caller).await?.iter().map(|tool| tool.export(format)).collect()))
 }
 
@@ -57,7 +63,7 @@ async fn call(
     app: State,
     caller: Authenticated,
     path: SkillPath,
-    query: Result<Query<Options>, QueryRejection>,
+    uri: Uri,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Error> {
@@ -76,31 +82,31 @@ async fn call(
             address = tool.address(&mut inputs)?;
         }
     }
-    start(&app, &caller, &address, (inputs, body), &headers, &query?.0).await
+    start(&app, &caller, &address, (inputs, body), &headers, &Options::read(&uri)?).await
 }
 
 async fn call_by_name(
     app: State,
     caller: Authenticated,
     name: Named,
-    query: Result<Query<Options>, QueryRejection>,
+    uri: Uri,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Error> {
     let mut body = body::read(&headers, body).await?;
     let mut inputs = body.json(INPUTS).await?;
     let address = app.tools.find(&caller, &name?).await?.address(&mut inputs)?;
-    start(&app, &caller, &address, (inputs, body), &headers, &query?.0).await
+    start(&app, &caller, &address, (inputs, body), &headers, &Options::read(&uri)?).await
 }
 
 async fn result(
     app: State,
     caller: Authenticated,
     id: Named,
-    query: Result<Query<Options>, QueryRejection>,
+    uri: Uri,
     headers: HeaderMap,
 ) -> Result<Response, Error> {
-    answer(&app, &caller, parse(&id?)?, &headers, &query?.0).await
+    answer(&app, &caller, parse(&id?)?, &headers, &Options::read(&uri)?).await
 }
 
 async fn start(
@@ -127,11 +133,11 @@ async fn answer(
     let run = app.tools.outcome(caller, id, timeout(headers)).await?;
     let (status, body) = match run.state {
         RunState::Succeeded if options.path.is_none() && options.offset.is_none() => {
-            (StatusCode::OK, run.into_answer())
+            (StatusCode::OK, app.store.answer(run).await?)
         }
         RunState::Succeeded => {
             let page = paging::page(
-                &run.into_answer(),
+                &app.store.answer(run).await?,
                 options.path.as_deref().unwrap_or_default(),
                 options.offset.unwrap_or(0),
             );

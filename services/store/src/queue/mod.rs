@@ -1,5 +1,6 @@
 //! The queue. A run goes through `enqueue`, `claims` and `commit`.
 
+mod answers;
 mod approvals;
 mod calls;
 mod chats;

@@ -5,7 +5,6 @@ use std::str::FromStr;
 use errand_connector::Object;
 use errand_connector::skill::Usd;
 use serde::Serialize;
-use serde_json::{Value, json};
 use sqlx::error::BoxDynError;
 use sqlx::postgres::{PgArgumentBuffer, PgTypeInfo, PgValueRef};
 use sqlx::{Decode, Encode, Postgres, Type};
@@ -105,23 +104,6 @@ impl Run {
         self.is_over_daily_budget
             && self.waiting_for.is_some()
             && self.run_at.0 > jiff::Timestamp::now()
-    }
-
-    /// Its result. A skill that stores what it finds answers with what it stored.
-    pub fn into_answer(self) -> Value {
-        match self.result {
-            Some(result) if !result.0.is_null() || self.files.is_empty() => result.0,
-            _ => {
-                let Self { added, updated, removed, files, .. } = self;
-                let mut answer = json!({
-                    "added": added, "updated": updated, "removed": removed, "files": files
-                });
-                if self.held > 0 {
-                    answer["held"] = self.held.into();
-                }
-                answer
-            }
-        }
     }
 
     /// Why it did not succeed.

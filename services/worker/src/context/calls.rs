@@ -71,7 +71,7 @@ impl RunContext<'_> {
             || retry(|| store.has_effect(run.id)).await?;
         self.settle_effect(may_have_written).await?;
         Ok(match run.state {
-            State::Succeeded => Called::Succeeded(run.into_answer()),
+            State::Succeeded => Called::Succeeded(run.into_answer_of(&target.definition.skill)),
             State::AwaitingApproval => {
                 self.notice(&format!(
                     "run {0} of {address} awaits approval: `errand runs approve {0}`",
