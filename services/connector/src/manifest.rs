@@ -128,7 +128,9 @@ impl Manifest {
                 AuthCheck::read(node, &mut Reader::for_manifest(root, &config))
             }),
             auth_help: root.field("auth_help", Node::text),
-            budget: root.field("budget", |node| Some(Budget::read(node))).unwrap_or_default(),
+            budget: root
+                .field("budget", |node| Some(Budget::read_in_manifest(node)))
+                .unwrap_or_default(),
             autonomy: root.field("autonomy", |node| node.choice(&Op::NAMES)).unwrap_or_default(),
             hosts: root.list("hosts", |node| Reader::for_manifest(root, &config).template(node)),
             mcp_servers: root.map("mcp_servers", |name, node| {

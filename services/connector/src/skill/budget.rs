@@ -12,9 +12,17 @@ const DEFAULT_RETRY_FOR: Duration = Duration::from_secs(3 * 86_400);
 const DEFAULT_TURNS: u32 = 50;
 const MAX_RATE: u32 = 1_000_000;
 
+#[rustfmt::skip]
+const KEYS: &[&str] = &[
+    "rate", "concurrency", "requests", "timeout", "attempts", "retry_for", "turns", "tokens",
+    "daily_tokens", "daily_usd",
+];
+
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Budget {
     pub rate: Option<Rate>,
+    /// For all of a connector's instances together. Only a manifest has one.
+    pub total_rate: Option<Rate>,
     pub concurrency: Option<u32>,
     pub requests: Option<u32>,
     pub spending: Spending,
@@ -33,20 +41,22 @@ pub struct Rate {
 
 impl Budget {
     pub(crate) fn read(node: &Node) -> Self {
-        node.allow(&[
-            "rate",
-            "concurrency",
-            "requests",
-            "timeout",
-            "attempts",
-            "retry_for",
-            "turns",
-            "tokens",
-            "daily_tokens",
-            "daily_usd",
-        ]);
+        node.allow(KEYS);
+        Self::read_limits(node)
+    }
+
+    pub(crate) fn read_in_manifest(node: &Node) -> Self {
+        node.allow(&[KEYS, &["total_rate"]].concat());
+        Self {
+            total_rate: node.field("total_rate", |rate| rate.parse("invalid-value", Rate::parse)),
+            ..Self::read_limits(node)
+        }
+    }
+
+    fn read_limits(node: &Node) -> Self {
         Self {
             rate: node.field("rate", |rate| rate.parse("invalid-value", Rate::parse)),
+            total_rate: None,
             concurrency: node.field("concurrency", |node| node.count(10_000)),
             requests: node.field("requests", |node| node.count(1_000_000_000)),
             spending: Spending::read(node),

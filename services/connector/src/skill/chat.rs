@@ -32,6 +32,7 @@ impl Skill {
             outputs: Vec::new(),
             credentials: Default::default(),
             budget: Default::default(),
+            queue: Default::default(),
             cursor: None,
             metas: Vec::new(),
             reads_steps: false,

@@ -14,6 +14,7 @@ mod llm;
 mod mcp;
 mod outputs;
 mod paging;
+mod queue;
 mod reader;
 mod records;
 mod runner;
@@ -40,10 +41,11 @@ pub use self::llm::{Llm, model_name};
 pub use self::mcp::Mcp;
 pub use self::outputs::{Output, OutputKind};
 pub use self::paging::Paging;
+pub use self::queue::Queue;
 pub(crate) use self::reader::Reader;
 pub use self::records::{Format, Records};
 pub use self::runner::Runner;
-pub use self::schema::tool_name;
+pub use self::schema::{tool_name, tool_name_parts};
 pub use self::spending::{Spending, Usd};
 pub use self::triggers::Triggers;
 pub use self::watch::Watch;
@@ -58,6 +60,7 @@ use crate::{Diagnostic, Invalid, Manifest, prevail, text};
 const KEYS: &[&str] = &[
     "id", "name", "description", "runner", "trigger", "timezone", "catch_up", "after", "for_each",
     "op", "auth", "inputs", "outputs", "budget", "webhook", "incident", "records",
+    "queue",
     // The Agent Skills convention.
     "license", "compatibility", "metadata", "allowed-tools",
 ];
@@ -79,6 +82,7 @@ pub struct Skill {
     pub outputs: Vec<Output>,
     pub credentials: Credentials,
     pub budget: Budget,
+    pub queue: Queue,
     pub cursor: Option<CursorName>,
     /// Every `${meta:…}` name that the skill reads.
     pub metas: Vec<crate::template::Template>,
@@ -173,6 +177,7 @@ impl Skill {
         let triggers = Triggers::read(root, &mut reader, manifest);
         triggers.check_files(root, imports, &inputs);
         let result = root.field("result", |node| reader.expr(node));
+        let queue = root.field("queue", |node| Some(Queue::read(node, &mut reader)));
         let declared_op = root.field("op", |node| node.choice(&Op::NAMES));
         let Reader { credentials, metas, reads_steps, .. } = reader;
         Some(Self {
@@ -186,6 +191,7 @@ impl Skill {
                 .field("timezone", |node| node.parse("invalid-timezone", text::time_zone))
                 .unwrap_or_else(|| zone.clone()),
             budget: root.field("budget", |node| Some(Budget::read(node))).unwrap_or_default(),
+            queue: queue.unwrap_or_default(),
             id,
             runner,
             triggers,

@@ -20,6 +20,16 @@ pub fn tool_name(owner: &str, name: &str) -> String {
     safe
 }
 
+/// Each owner and name that could make this [`tool_name`]. `None` if it may have been shortened.
+pub fn tool_name_parts(tool: &str) -> Option<Vec<(&str, &str)>> {
+    let is_usable = tool.len() < MAX_NAME && text::identifier(tool).is_ok();
+    let splits = (0..MAX_NAME).filter(|_| is_usable).filter_map(|at| {
+        let (owner, rest) = tool.split_at_checked(at)?;
+        Some((owner, rest.strip_prefix("__")?))
+    });
+    (tool.len() != MAX_NAME).then(|| splits.collect())
+}
+
 impl Skill {
     /// It leaves out paths, which only the operator can give.
     pub fn input_schema(&self) -> Value {

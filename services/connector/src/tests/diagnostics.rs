@@ -39,6 +39,10 @@ fn each_mistake_is_named_with_its_remedy() {
         (incident("incident: { from: [a/b@c] }"), "invalid-name", "b@c"),
         (incident("inputs: [{ name: to, required: true }]"), "missing-input", "read `payload`"),
         (incident("outputs: [{ path: a.json, kind: replace }]"), "invalid-trigger", "`after`"),
+        ("runner: store\nqueue: { rate: 1/s }".into(), "missing-key", "`budget.rate`"),
+        ("runner: store\nqueue: { max_wait: 1m }".into(), "missing-key", "`debounce: 30s`"),
+        ("runner: store\nqueue: { debounce: 2m, max_wait: 1m }".into(), "invalid-value", "as long"),
+        ("runner: store\nqueue: { key: '${payload.a}' }".into(), "invalid-template", "an input"),
         ("runner: store\nincident: {}".into(), "unknown-key", "lacks `trigger: incident`"),
         (
             "runner: import\ntrigger: watch(/etc/*)".into(),

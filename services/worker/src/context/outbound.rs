@@ -186,9 +186,12 @@ impl Outbound<'_> {
     async fn pace(&self) {
         let Sender::Run(_, pacers) = self.sender else { return };
         let (own, shared) = (self.definition.skill.budget, self.definition.manifest.budget);
-        for (name, rate) in
-            [(self.address.to_string(), own.rate), (self.address.instance.to_string(), shared.rate)]
-        {
+        let instance = &self.address.instance;
+        for (name, rate) in [
+            (self.address.to_string(), own.rate),
+            (instance.to_string(), shared.rate),
+            (format!("{}@*", instance.connector), shared.total_rate),
+        ] {
             while let Some(Err(wait)) = rate.map(|rate| pacers.take_turn(&name, rate)) {
                 self.sleep(wait).await;
             }
