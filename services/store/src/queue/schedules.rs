@@ -69,6 +69,7 @@ impl Store {
     pub async fn fire(
         &self,
         due: &DueSchedule,
+        through: Time,
         next_at: Option<Time>,
         runs: &[NewRun],
     ) -> Result<Vec<Enqueued>> {
@@ -80,7 +81,7 @@ impl Store {
         )
         .bind(due.lane)
         .bind(due.fired_through)
-        .bind(due.now)
+        .bind(through)
         .bind(next_at)
         .execute(&mut *transaction)
         .await?;
