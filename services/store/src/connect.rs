@@ -84,6 +84,7 @@ impl Database {
             vault,
             signals: Default::default(),
             cache: Default::default(),
+            waiters: Default::default(),
             clock: Default::default(),
         }))
     }

@@ -51,7 +51,8 @@ struct Shared {
     installation: uuid::Uuid,
     vault: secrets::vault::Vault,
     signals: signals::Signals,
-    cache: catalog::targets::Cache,
+    cache: catalog::cache::Cache,
+    waiters: queue::waiters::Waiters,
     clock: std::sync::Mutex<Option<clock::Reading>>,
 }
 

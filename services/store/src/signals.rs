@@ -14,7 +14,7 @@ pub enum Signal {
     /// An attempt ended, or committed a checkpoint.
     Finished,
     Cancel,
-    /// A skill, an instance or a credential changed.
+    /// A skill, an instance, an agent or a credential changed.
     Published,
     /// A call of a model gave back what it had reserved and not used.
     Settled,
@@ -69,7 +69,7 @@ impl Store {
     pub(crate) fn announce(&self, name: &str) {
         let Some(index) = NAMES.iter().position(|known| *known == name) else { return };
         if index == Signal::Published as usize {
-            self.0.cache.forget_targets();
+            self.0.cache.forget_published();
         }
         self.0.signals.senders[index].send_replace(());
     }

@@ -121,10 +121,9 @@ impl Tools {
     }
 
     pub(super) async fn find(&self, principal: &Principal, name: &str) -> Result<Tool, Error> {
-        let is_it =
-            |address: &Address| tool_name(&address.instance.connector, &address.skill) == name;
-        let mut found =
-            self.skills(|address| is_it(address) && principal.may_call(address)).await?;
+        let mut entries = self.store.catalog_of_tool(name).await?;
+        entries.retain(|(address, _)| principal.may_call(address));
+        let mut found = self.gather(entries).await?;
         found.retain(|tool| tool.definition.skill.is_tool());
         let problem = match found.len() {
             1 => return Ok(found.remove(0)),

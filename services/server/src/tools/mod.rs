@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use axum::http::StatusCode;
 use errand_connector::{Agent, Object};
-use errand_store::{Address, Batcher, Enqueued, NewRun, Run, RunId, Store, Trigger};
+use errand_store::{Address, Batcher, Enqueued, NewRun, Run, RunId, RunKind, Store, Trigger};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio_util::sync::CancellationToken;
 
@@ -106,29 +106,33 @@ impl Tools {
         id: RunId,
         timeout: Duration,
     ) -> Result<Run, Error> {
-        let run = self.store.run(id).await?;
-        if let Principal::Agent(agent) = principal {
-            // It may also see the state of a run that one of its own called, but not the result.
-            let callers = self.store.callers(id).await?;
-            let is_own = callers.iter().any(|caller| {
-                caller.agent() == Some(&agent.id) && principal.may_call(&caller.address)
-            });
-            if !is_own {
-                return Err(Error::new(
-                    StatusCode::NOT_FOUND,
-                    format!("this agent has no run {id}"),
-                ));
-            }
+        let mut watched = self.store.watch_run(id).await?;
+        if !self.may_see(principal, &watched.run).await? {
+            return Err(Error::new(StatusCode::NOT_FOUND, format!("this agent has no run {id}")));
         }
-        if let Some(run_sender) = self.run_sender.as_ref().filter(|_| run.is_worth_awaiting()) {
+        if let Some(run_sender) = &self.run_sender
+            && watched.run.is_worth_awaiting()
+        {
             run_sender.send(id).ok();
         }
         // A server that is stopping answers with the run as it was.
-        let awaited = self.stop.run_until_cancelled(self.store.await_run(id, timeout)).await;
-        let mut run = awaited.unwrap_or(Ok(run))?;
+        self.stop.run_until_cancelled(watched.wait(timeout)).await.transpose()?;
+        let mut run = watched.run;
         if !principal.may_call(&run.address) {
             (run.result, run.error, run.files) = (None, None, Vec::new());
         }
         Ok(run)
+    }
+
+    async fn may_see(&self, principal: &Principal, run: &Run) -> Result<bool, Error> {
+        let Principal::Agent(agent) = principal else { return Ok(true) };
+        if run.kind == RunKind::Agent && run.actor == agent.actor() {
+            return Ok(principal.may_call(&run.address));
+        }
+        // It may also see the state of a run that one of its own called, but not the result.
+        let callers = self.store.callers(run.id).await?;
+        Ok(callers
+            .iter()
+            .any(|caller| caller.agent() == Some(&agent.id) && principal.may_call(&caller.address)))
     }
 }

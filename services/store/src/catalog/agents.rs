@@ -1,11 +1,11 @@
 //! Agents, as their homes published them, and their tokens.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use errand_connector::Agent;
 use sha2::{Digest, Sha256};
 
-use crate::{Error, Result, Store};
+use crate::{Error, Result, Signal, Store};
 
 /// Lets people, and secret scanners, tell what a token is.
 const TOKEN_PREFIX: &str = "errand_agent_";
@@ -41,14 +41,22 @@ impl Store {
         if !token.starts_with(TOKEN_PREFIX) {
             return Ok(None);
         }
+        let digest = Sha256::digest(token).to_vec();
+        if let Some(agent) = self.0.cache.agents.get(&digest) {
+            return Ok(Some(agent));
+        }
+        // Listening is what ends a revoked token at once, rather than within the second.
+        self.subscribe(Signal::Published);
+        let read_at = Instant::now();
         let found: Option<(String, String)> = sqlx::query_as(
             "SELECT agent, content FROM agent_tokens
             JOIN home_files ON name = 'agents/' || agent || '/agent.yml' WHERE digest = $1",
         )
-        .bind(&Sha256::digest(token)[..])
+        .bind(&digest)
         .fetch_optional(self.pool())
         .await?;
-        Ok(found.and_then(|(id, source)| Agent::parse(&id, &source).0))
+        let agent = found.and_then(|(id, source)| Agent::parse(&id, &source).0);
+        Ok(agent.inspect(|agent| self.0.cache.agents.keep(digest, read_at, agent.clone())))
     }
 
     pub async fn issue_token(&self, agent: &Agent, actor: &str) -> Result<String> {
@@ -73,7 +81,8 @@ impl Store {
         let revoked = sqlx::query(
             "WITH revoked AS (DELETE FROM agent_tokens WHERE agent = $1 RETURNING agent)
             INSERT INTO audit (event, actor, detail)
-            SELECT 'token-revoked', $2, json_build_object('agent', agent) FROM revoked",
+            SELECT 'token-revoked', $2, json_build_object('agent', agent)
+            FROM revoked, pg_notify('errand', 'published')",
         );
         Ok(revoked.bind(agent).bind(actor).execute(self.pool()).await?.rows_affected())
     }

@@ -16,7 +16,9 @@ impl Store {
             )
             INSERT INTO audit (event, actor, detail)
             SELECT event, 'folder', json_build_object('file', $1)
-            FROM (TABLE put UNION ALL TABLE withdrawn) done",
+            FROM (TABLE put UNION ALL TABLE withdrawn) done,
+                -- It names the row, so that it is called only if something has changed.
+                pg_notify('errand', CASE WHEN event IS NOT NULL THEN 'published' END)",
         )
         .bind(name)
         .bind(home.id)

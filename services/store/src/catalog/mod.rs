@@ -2,13 +2,14 @@
 
 mod agents;
 mod autonomy;
+pub(crate) mod cache;
 mod home_files;
 mod home_requests;
 mod homes;
 mod instances;
 mod publish;
 mod removal;
-pub(crate) mod targets;
+mod targets;
 
 pub use self::autonomy::effective_autonomy;
 pub(crate) use self::autonomy::needs_approval;

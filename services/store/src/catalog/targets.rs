@@ -1,20 +1,15 @@
 //! Finds published skills, and keeps the recent ones parsed.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use errand_connector::expr::Scope;
-use errand_connector::skill::Op;
+use errand_connector::skill::{Op, tool_name, tool_name_parts};
 use errand_connector::{Definition, Diagnostic, Object, Script, Skill, Source, nearest};
 use serde::Serialize;
 
 use super::effective_autonomy;
-use crate::{Address, Error, Health, Instance, Json, Result, Store};
-
-const MOST_CACHED: usize = 256;
-/// A change is announced, so this only bounds how long a missed announcement matters.
-const TARGET_LIFETIME: Duration = Duration::from_secs(1);
+use crate::{Address, Error, Health, Instance, Json, Result, Signal, Store};
 
 /// One skill of one instance, as the queue knows it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, sqlx::Type)]
@@ -64,52 +59,23 @@ struct TargetRow {
     config: Json<Object>,
 }
 
-#[derive(Default)]
-pub(crate) struct Cache {
-    definitions: Mutex<HashMap<String, Arc<Definition>>>,
-    targets: Mutex<HashMap<Address, (Instant, Arc<Target>)>>,
-}
-
-impl Cache {
-    fn definition(&self, version: &str) -> Option<Arc<Definition>> {
-        with_room(&self.definitions).get(version).cloned()
-    }
-
-    fn keep(&self, definition: &Arc<Definition>) {
-        with_room(&self.definitions).insert(definition.version.clone(), definition.clone());
-    }
-
-    pub fn forget_targets(&self) {
-        with_room(&self.targets).clear();
-    }
-}
-
-fn with_room<K, V>(cache: &Mutex<HashMap<K, V>>) -> MutexGuard<'_, HashMap<K, V>> {
-    let mut cache = cache.lock().unwrap_or_else(PoisonError::into_inner);
-    if cache.len() > MOST_CACHED {
-        cache.clear();
-    }
-    cache
-}
-
 impl Store {
     pub async fn target(&self, address: &Address) -> Result<Arc<Target>> {
-        let cached = with_room(&self.0.cache.targets).get(address).cloned();
-        match cached.filter(|(read_at, _)| read_at.elapsed() < TARGET_LIFETIME) {
-            Some((_, target)) => Ok(target),
-            None => Box::pin(self.load_target(address)).await,
+        if let Some(target) = self.0.cache.targets.get(address) {
+            return Ok(target);
         }
-    }
-
-    async fn load_target(&self, address: &Address) -> Result<Arc<Target>> {
-        let (read_at, target) = (Instant::now(), self.fresh_target(address).await?);
-        self.0.cache.keep(&target.definition);
-        with_room(&self.0.cache.targets).insert(address.clone(), (read_at, target.clone()));
+        let read_at = Instant::now();
+        let target = Box::pin(self.read_target(address, true)).await?;
+        self.0.cache.targets.keep(address.clone(), read_at, target.clone());
         Ok(target)
     }
 
     /// [`Self::target`] without the cache, since a schedule may not be due again for days.
     pub async fn fresh_target(&self, address: &Address) -> Result<Arc<Target>> {
+        self.read_target(address, false).await
+    }
+
+    async fn read_target(&self, address: &Address, is_kept: bool) -> Result<Arc<Target>> {
         let row: Option<TargetRow> = sqlx::query_as(
             "SELECT l.id AS lane, s.version, i.enabled, i.autonomy, i.config,
                 EXISTS (
@@ -136,8 +102,9 @@ impl Store {
                 address.instance
             )));
         }
-        let definition = match self.0.cache.definition(&version) {
+        let definition = match self.0.cache.definitions.get(&version) {
             Some(definition) => definition,
+            None if is_kept => self.definition(&version).await?,
             None => self.parse_definition(&version).await?,
         };
         let config = definition.manifest.config_with(&config);
@@ -154,13 +121,20 @@ impl Store {
     }
 
     pub async fn definition(&self, version: &str) -> Result<Arc<Definition>> {
-        if let Some(definition) = self.0.cache.definition(version) {
+        if let Some(definition) = self.0.cache.definitions.get(version) {
             return Ok(definition);
         }
-        Box::pin(self.parse_definition(version)).await.inspect(|parsed| self.0.cache.keep(parsed))
+        let source = Box::pin(self.source_of(version)).await?;
+        let definition = Arc::new(source.parse(version)?);
+        self.0.cache.definitions.keep(&definition, source.manifest.len() + source.text.len());
+        Ok(definition)
     }
 
     pub(crate) async fn parse_definition(&self, version: &str) -> Result<Arc<Definition>> {
+        Ok(Arc::new(self.source_of(version).await?.parse(version)?))
+    }
+
+    async fn source_of(&self, version: &str) -> Result<Source> {
         let (connector, manifest, file, text, timezone) = sqlx::query_as(
             "SELECT connector, manifest, file, source, timezone FROM skill_versions
                 WHERE version = $1",
@@ -168,7 +142,7 @@ impl Store {
         .bind(version)
         .fetch_one(self.pool())
         .await?;
-        Ok(Arc::new(Source { connector, manifest, file, text, timezone }.parse(version)?))
+        Ok(Source { connector, manifest, file, text, timezone })
     }
 
     pub async fn scripts(&self, version: &str) -> Result<Vec<Script>> {
@@ -209,17 +183,48 @@ impl Store {
 
     /// Every skill that can be run now, with its version. The instances of one skill are together.
     pub async fn catalog(&self) -> Result<Vec<(Address, String)>> {
-        let rows: Vec<(String, String, String, String)> = sqlx::query_as(
+        let rows = sqlx::query_as(
             "SELECT s.connector, s.id, i.name, s.version FROM skills s
             JOIN instances i USING (connector)
             WHERE s.active AND i.enabled ORDER BY 1, 2, 3",
         )
         .fetch_all(self.pool())
         .await?;
-        let entry = |(connector, skill, name, version)| {
-            (Address { instance: Instance { connector, name }, skill }, version)
+        Ok(rows.into_iter().map(catalog_entry).collect())
+    }
+
+    /// The part of [`Self::catalog`] that is offered as the tool `name`.
+    pub async fn catalog_of_tool(&self, name: &str) -> Result<Vec<(Address, String)>> {
+        if let Some(entries) = self.0.cache.tools.get(name) {
+            return Ok(entries);
+        }
+        // Listening is what empties the cache as soon as something changes.
+        self.subscribe(Signal::Published);
+        let read_at = Instant::now();
+        let mut entries = match tool_name_parts(name) {
+            Some(parts) => self.catalog_among(parts).await?,
+            None => self.catalog().await?,
         };
-        Ok(rows.into_iter().map(entry).collect())
+        entries.retain(|(at, _)| tool_name(&at.instance.connector, &at.skill) == name);
+        if !entries.is_empty() {
+            self.0.cache.tools.keep(name.to_owned(), read_at, entries.clone());
+        }
+        Ok(entries)
+    }
+
+    async fn catalog_among(&self, skills: Vec<(&str, &str)>) -> Result<Vec<(Address, String)>> {
+        let (connectors, ids): (Vec<&str>, Vec<&str>) = skills.into_iter().unzip();
+        let rows = sqlx::query_as(
+            "SELECT s.connector, s.id, i.name, s.version FROM skills s
+            JOIN instances i USING (connector)
+            WHERE s.connector = ANY ($1) AND s.id = ANY ($2) AND s.active AND i.enabled
+            ORDER BY 1, 2, 3",
+        )
+        .bind(connectors)
+        .bind(ids)
+        .fetch_all(self.pool())
+        .await?;
+        Ok(rows.into_iter().map(catalog_entry).collect())
     }
 
     /// The skills that run `after` this one.
@@ -254,4 +259,9 @@ impl Store {
             address.instance, address.skill
         )))
     }
+}
+
+fn catalog_entry(row: (String, String, String, String)) -> (Address, String) {
+    let (connector, skill, name, version) = row;
+    (Address { instance: Instance { connector, name }, skill }, version)
 }

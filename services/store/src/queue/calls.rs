@@ -1,13 +1,8 @@
 //! Runs that other runs call and wait for.
 
-use std::time::Duration;
-
 use errand_connector::Object;
-use tokio::time::{Instant, timeout_at};
 
-use crate::{Address, Json, Result, Run, RunId, RunKind, Signal, Store};
-
-const POLL: Duration = Duration::from_secs(1);
+use crate::{Address, Json, Result, RunId, RunKind, Store};
 
 /// A run that led to another.
 #[derive(Debug, sqlx::FromRow)]
@@ -57,18 +52,5 @@ impl Store {
     pub async fn called_runs(&self) -> Result<Vec<RunId>> {
         let runs = sqlx::query_scalar("SELECT id FROM runs WHERE depth > 0 AND state = 'queued'");
         Ok(runs.fetch_all(self.pool()).await?)
-    }
-
-    /// Waits until the run stops or waits for a new day's budget, or the time is up, and gives it.
-    pub async fn await_run(&self, id: RunId, patience: Duration) -> Result<Run> {
-        let (deadline, mut finished) =
-            (Instant::now() + patience, self.subscribe(Signal::Finished));
-        loop {
-            let run = self.run(id).await?;
-            if !run.is_worth_awaiting() || Instant::now() >= deadline {
-                return Ok(run);
-            }
-            timeout_at(deadline.min(Instant::now() + POLL), finished.changed()).await.ok();
-        }
     }
 }

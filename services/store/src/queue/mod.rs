@@ -24,6 +24,7 @@ mod schedules;
 mod screenshots;
 mod suspects;
 pub(crate) mod trace;
+pub(crate) mod waiters;
 mod workers;
 
 pub use self::approvals::Pending;
@@ -45,4 +46,5 @@ pub use self::runs::{Backlog, Run, State};
 pub use self::schedules::DueSchedule;
 pub use self::suspects::Suspects;
 pub use self::trace::continue_trace;
+pub use self::waiters::WatchedRun;
 pub use self::workers::{LiveWorker, need_in_words};
