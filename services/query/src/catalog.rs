@@ -1,13 +1,13 @@
 //! Which tables a source has, what they are called and what is in them.
 
-use errand_connector::nearest;
 use errand_connector::text::excerpt;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::scope::Member;
 use crate::shape::{Shape, quoted};
-use crate::{Record, Records, Source};
+use crate::{Record, Records};
 
 /// How many records a summary looks at.
 pub const SAMPLE: u32 = 1000;
@@ -16,6 +16,7 @@ const LARGEST_DOCUMENT: usize = 64 << 20;
 pub struct Catalog(pub Vec<Entry>);
 
 pub struct Entry {
+    pub member: Member,
     /// A dataset's name, or a document's path.
     pub origin: String,
     is_document: bool,
@@ -43,7 +44,8 @@ pub struct ColumnSummary {
 }
 
 impl Catalog {
-    pub async fn of(source: &dyn Source) -> Result<Self, String> {
+    pub async fn of(member: &Member) -> Result<Self, String> {
+        let source = &member.source;
         let (datasets, documents) = (source.datasets().await?, source.documents().await?);
         let folder = source.folder() + "/";
         let mut taken: std::collections::HashSet<String> =
@@ -58,19 +60,15 @@ impl Catalog {
                 .map_or(&*origin, |(stem, _)| stem)
                 .replace(|c: char| !c.is_alphanumeric(), "_");
             let short = (short == origin || taken.insert(short.to_lowercase())).then_some(short);
-            Entry { origin, is_document, short }
+            Entry { member: member.clone(), origin, is_document, short }
         });
         Ok(Self(entries.collect()))
     }
 
-    pub fn find(&self, name: &str) -> Result<&Entry, String> {
-        let is_named = |entry: &&Entry| {
-            entry.name().eq_ignore_ascii_case(name) || entry.origin.eq_ignore_ascii_case(name)
-        };
-        let exact = self.0.iter().find(|entry| entry.origin == name);
-        exact.or_else(|| self.0.iter().find(is_named)).ok_or_else(|| {
-            format!("there is no table `{name}`. {}", nearest(name, self.0.iter().map(Entry::name)))
-        })
+    pub fn take(mut self, name: &str) -> Option<Entry> {
+        let exact = self.0.iter().position(|entry| entry.origin == name);
+        let index = exact.or_else(|| self.0.iter().position(|entry| entry.is_called(name)))?;
+        Some(self.0.swap_remove(index))
     }
 }
 
@@ -79,12 +77,26 @@ impl Entry {
         self.short.as_deref().unwrap_or(&self.origin)
     }
 
-    pub fn records<'a>(&'a self, source: &'a dyn Source, most: Option<u32>) -> Records<'a> {
+    pub fn is_called(&self, name: &str) -> bool {
+        self.name().eq_ignore_ascii_case(name) || self.origin.eq_ignore_ascii_case(name)
+    }
+
+    /// As a query writes it.
+    pub fn in_sql(&self) -> String {
+        self.member.qualifier() + &in_sql(self.name())
+    }
+
+    /// The same, however a query spells its name.
+    pub fn id(&self) -> String {
+        format!("{}/{}", self.member.name, self.origin)
+    }
+
+    pub fn records(&self, most: Option<u32>) -> Records<'_> {
         if !self.is_document {
-            return source.records(&self.origin, most);
+            return self.member.source.records(&self.origin, most);
         }
-        let items = stream::once(self.items(source))
-            .map_ok(|items| stream::iter(items).map(Ok::<_, String>));
+        let items =
+            stream::once(self.items()).map_ok(|items| stream::iter(items).map(Ok::<_, String>));
         items
             .try_flatten()
             .map_ok(|body| Record { file: self.origin.clone(), key: None, body })
@@ -92,13 +104,13 @@ impl Entry {
     }
 
     /// The lines of a `.jsonl` document, the items of a list, or else the whole document.
-    async fn items(&self, source: &dyn Source) -> Result<Vec<String>, String> {
+    async fn items(&self) -> Result<Vec<String>, String> {
         let (path, mut bytes) = (self.origin.clone(), Vec::new());
         let mut take = |piece: &[u8]| {
             bytes.extend_from_slice(piece);
             bytes.len() <= LARGEST_DOCUMENT
         };
-        source.content(&path, &mut take).await?;
+        self.member.source.content(&path, &mut take).await?;
         if bytes.len() > LARGEST_DOCUMENT {
             return Err(format!("{path} is over 64 MiB; have its skill save it as records"));
         }
@@ -118,11 +130,11 @@ impl Entry {
         tokio::task::spawn_blocking(split).await.map_err(|error| error.to_string())?
     }
 
-    pub async fn summary(&self, source: &dyn Source) -> Result<TableSummary, String> {
+    pub async fn summary(&self) -> Result<TableSummary, String> {
         let mut summary =
-            TableSummary { table: in_sql(self.name()), rows: 0, columns: Vec::new(), error: None };
+            TableSummary { table: self.in_sql(), rows: 0, columns: Vec::new(), error: None };
         let (mut shape, mut examples) = (Shape::default(), Vec::new());
-        let mut records = self.records(source, Some(SAMPLE));
+        let mut records = self.records(Some(SAMPLE));
         while let Some(record) = records.next().await {
             match record {
                 Ok(record) => {
@@ -141,7 +153,7 @@ impl Entry {
             }
         }
         if !self.is_document && summary.rows == u64::from(SAMPLE) {
-            summary.rows = source.count(&self.origin).await?;
+            summary.rows = self.member.source.count(&self.origin).await?;
         }
         summary.columns.extend(shape.columns.iter().zip(examples).map(|(column, example)| {
             ColumnSummary {
@@ -158,7 +170,7 @@ impl Entry {
     }
 }
 
-fn in_sql(name: &str) -> String {
+pub fn in_sql(name: &str) -> String {
     let is_word = name.chars().all(|c| c.is_alphanumeric() || c == '_')
         && !name.starts_with(|c: char| c.is_ascii_digit());
     if is_word { name.into() } else { quoted(name) }

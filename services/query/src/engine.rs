@@ -12,11 +12,12 @@ use tokio::runtime::Handle;
 use tokio::sync::{Mutex, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use crate::catalog::Catalog;
+use crate::catalog::Entry;
 use crate::guard::{self, Guard, LONGEST_SQL, ONLY_READING};
+use crate::scope::Scope;
 use crate::shape::{BUILT_IN, unique};
 use crate::table::{Presenter, Table};
-use crate::{Error, Sink, Source, TableSummary, rewrite};
+use crate::{Error, Sink, Source, Sources, TableSummary, rewrite, schemas};
 
 /// Not counting the time to load tables or to hand rows over.
 const TIME: Duration = Duration::from_secs(60);
@@ -25,7 +26,7 @@ const STACK: usize = 128 << 20;
 
 /// Keeps the tables that it has loaded, and runs one query at a time.
 pub struct Engine {
-    source: Arc<dyn Source>,
+    pub(super) scope: Scope,
     loaded: Arc<Mutex<Option<Loaded>>>,
     pub(super) time: Duration,
 }
@@ -37,7 +38,7 @@ struct Loaded {
 
 /// One query, on its thread.
 struct Run {
-    source: Arc<dyn Source>,
+    scope: Scope,
     runtime: Handle,
     guard: Guard,
     time: Duration,
@@ -46,13 +47,19 @@ struct Run {
 
 impl Engine {
     pub fn new(source: Arc<dyn Source>) -> Self {
-        Self { source, loaded: Arc::default(), time: TIME }
+        let scope = Scope { own: Some(source), others: None };
+        Self { scope, loaded: Arc::default(), time: TIME }
+    }
+
+    /// Each of `others` is a schema, and the tables of `own` need none.
+    pub fn across(own: Option<Arc<dyn Source>>, others: Arc<dyn Sources>) -> Self {
+        Self { scope: Scope { own, others: Some(others) }, loaded: Arc::default(), time: TIME }
     }
 
     pub async fn tables(&self) -> Result<Vec<TableSummary>, String> {
         let mut tables = Vec::new();
-        for entry in Catalog::of(&*self.source).await?.0 {
-            tables.push(entry.summary(&*self.source).await?);
+        for entry in self.scope.entries().await? {
+            tables.push(entry.summary().await?);
         }
         Ok(tables)
     }
@@ -70,8 +77,8 @@ impl Engine {
         let mut loaded = self.loaded.clone().lock_owned().await;
         let (cancel, (sender, answer)) = (CancellationToken::new(), oneshot::channel());
         let _on_drop = cancel.clone().drop_guard();
-        let (source, runtime, time) = (self.source.clone(), Handle::current(), self.time);
-        let run = Run { source, runtime, guard: Guard::new(time, cancel), time, sql: sql.into() };
+        let (scope, runtime, time) = (self.scope.clone(), Handle::current(), self.time);
+        let run = Run { scope, runtime, guard: Guard::new(time, cancel), time, sql: sql.into() };
         let work = move || {
             sender.send(run.execute(&mut loaded, &mut sink).map(|files| (sink, files))).ok()
         };
@@ -94,8 +101,9 @@ impl Run {
             None => loaded.insert(Loaded { database: guard::open()?, tables: Vec::new() }),
         };
         self.guard.post(&mut loaded.database)?;
-        let names = self.check(loaded)?;
-        let exact = rewrite::exact(&self.sql, &names).map_err(Error::Query)?;
+        let sql = schemas::flatten(&self.sql);
+        let names = self.check(&sql, loaded)?;
+        let exact = rewrite::exact(&sql, &names).map_err(Error::Query)?;
         let explain = |error| self.explain(error, loaded);
         let mut statement = loaded.database.prepare(&exact.sql).map_err(explain)?;
 
@@ -128,14 +136,16 @@ impl Run {
             self.guard.untimed(|| sink.row(cells)).map_err(Error::Sink)?;
             next = rows.next().map_err(explain)?;
         }
-        Ok(self.tables_read(loaded).flat_map(|table| table.files.iter().cloned()).collect())
+        let files = self
+            .tables_read(loaded)
+            .flat_map(|table| table.files.iter().map(move |file| table.root.clone() + file));
+        Ok(files.collect())
     }
 
     /// Has SQLite judge the query as it was written, and gives the names of its columns.
-    fn check(&self, loaded: &mut Loaded) -> Result<Vec<String>, Error> {
-        let mut catalog = None;
+    fn check(&self, sql: &str, loaded: &mut Loaded) -> Result<Vec<String>, Error> {
         loop {
-            let error = match loaded.database.prepare(&self.sql) {
+            let error = match loaded.database.prepare(sql) {
                 Ok(statement) if statement.readonly() && statement.column_count() > 0 => {
                     return Ok(statement.column_names().map(String::from).collect());
                 }
@@ -146,36 +156,33 @@ impl Run {
             let Some(name) = message.strip_prefix("no such table: ") else {
                 return Err(self.explain(error, loaded));
             };
-            let catalog = match &mut catalog {
-                Some(catalog) => catalog,
-                None => {
-                    catalog.insert(self.wait(Catalog::of(&*self.source))?.map_err(Error::Data)?)
-                }
-            };
+            let entry = self.wait(self.scope.find(name))?;
+            // The table may be there, in a query that SQLite can parse and sqlparser cannot.
+            let entry = crate::dialect::parse(sql)
+                .map_err(|error| Error::Query(rewrite::unparsed(error)))
+                .and(entry)?;
             let Loaded { database, tables } = loaded;
-            self.guard.aside(database, |database| self.load(name, catalog, database, tables))??;
+            self.guard.aside(database, |database| self.load(name, &entry, database, tables))??;
         }
     }
 
     fn load(
         &self,
         name: &str,
-        catalog: &Catalog,
+        entry: &Entry,
         database: &mut Connection,
         tables: &mut Vec<Table>,
     ) -> Result<(), Error> {
-        let name = name.strip_prefix("main.").unwrap_or(name);
-        let entry = catalog.find(name).map_err(Error::Query)?;
-        let known = tables.iter().position(|table| table.origin == entry.origin);
+        let known = tables.iter().position(|table| table.id == entry.id());
         let index = known.unwrap_or(tables.len());
         if known.is_none() {
             let _context = self.runtime.enter();
-            let mut stream = entry.records(&*self.source, None);
+            let mut stream = entry.records(None);
             let records = std::iter::from_fn(|| match self.wait(stream.next()) {
                 Ok(record) => Some(record?.map_err(Error::Data)),
                 Err(cancelled) => Some(Err(cancelled)),
             });
-            tables.push(Table::load(database, index, &entry.origin, records)?);
+            tables.push(Table::load(database, index, entry, records)?);
         }
         tables[index].publish(database, name)
     }

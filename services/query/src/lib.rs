@@ -1,4 +1,4 @@
-//! One instance's data, as a model or a person reads it: files, and SQL with exact decimals.
+//! Stored data, as a model or a person reads it: files, and SQL with exact decimals.
 //!
 //! SQL runs in a private SQLite database that holds only what a [`Source`] handed it.
 
@@ -11,11 +11,16 @@ mod guard;
 mod library;
 mod number;
 mod ordering;
+mod paths;
 mod rewrite;
+mod schemas;
+mod scope;
 mod shape;
 mod table;
 #[cfg(test)]
 mod tests;
+
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
@@ -25,6 +30,27 @@ pub use self::catalog::{ColumnSummary, TableSummary};
 pub use self::csv::Csv;
 pub use self::engine::Engine;
 pub use self::library::Library;
+
+/// Whether a dataset may be read: the connector, the instance (empty for the default one) and the
+/// dataset. `None` stands for all of the instance, with the files that were saved whole.
+pub type Filter = Arc<dyn Fn(&str, &str, Option<&str>) -> bool + Send + Sync>;
+
+/// The operator's filter.
+pub fn everything() -> Filter {
+    Arc::new(|_, _, _| true)
+}
+
+/// The instances that a caller may read. Each source holds only what the caller may see of it.
+#[async_trait]
+pub trait Sources: Send + Sync {
+    async fn schemas(&self) -> Result<Vec<Schema>, String>;
+}
+
+pub struct Schema {
+    /// `connector`, or `connector@instance`.
+    pub name: String,
+    pub source: Arc<dyn Source>,
+}
 
 /// The data of one connector instance, and nothing else. Paths are from the connector's folder.
 #[async_trait]

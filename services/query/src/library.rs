@@ -7,9 +7,11 @@ use errand_connector::nearest;
 use errand_connector::text::excerpt;
 use serde_json::Value;
 
-use crate::catalog::{Catalog, SAMPLE};
+use crate::catalog::{Entry, SAMPLE};
+use crate::paths::{self, content, files, own_path};
+use crate::scope::Member;
 use crate::table::MOST_FILES;
-use crate::{Engine, Sink, Source, TableSummary};
+use crate::{Engine, Sink, Source, Sources, TableSummary};
 
 /// In bytes, and so at most as many characters.
 const PAGE: usize = 20_000;
@@ -19,24 +21,31 @@ const FILES_CITED: usize = 24;
 
 /// One run's view of its data.
 pub struct Library {
-    source: Arc<dyn Source>,
     engine: Engine,
     used: Mutex<BTreeSet<String>>,
 }
 
 impl Library {
     pub fn new(source: Arc<dyn Source>) -> Self {
-        Self { engine: Engine::new(source.clone()), source, used: Mutex::default() }
+        Self { engine: Engine::new(source), used: Mutex::default() }
+    }
+
+    /// The tables of `others` are in schemas, and their paths start with the connector's name.
+    pub fn across(own: Option<Arc<dyn Source>>, others: Arc<dyn Sources>) -> Self {
+        Self { engine: Engine::across(own, others), used: Mutex::default() }
     }
 
     /// The tables whose names, and the files whose paths, start with `prefix`.
     pub async fn overview(&self, prefix: &str) -> Result<String, String> {
-        let path = self.path(prefix);
+        let members = self.engine.scope.members().await?;
         let (tables, files) =
-            (self.list_tables(prefix, &path).await?, self.list_files(&path).await?);
-        Ok(match tables + &files {
-            text if !text.is_empty() => text,
-            _ if path == self.path("") => "This connector has no data yet.".into(),
+            (self.list_tables(prefix).await?, list_files(&members, prefix).await?);
+        let is_own = |member: &Member| member.name.is_empty();
+        let is_all = |member: &Member| own_path(member, prefix) == own_path(member, "");
+        Ok(match (tables + &files, &members[..]) {
+            (text, _) if !text.is_empty() => text,
+            (_, [only]) if is_own(only) && is_all(only) => "This connector has no data yet.".into(),
+            _ if prefix.is_empty() => "There is no data that you may read yet.".into(),
             _ => format!(
                 "No table or file starts with `{}`. An empty prefix lists them all.",
                 excerpt(prefix, 200)
@@ -44,20 +53,15 @@ impl Library {
         })
     }
 
-    async fn list_tables(&self, prefix: &str, path: &str) -> Result<String, String> {
-        let (catalog, mut text) = (Catalog::of(&*self.source).await?, String::new());
-        let mut entries = catalog.0.iter().filter(|entry| {
-            path == self.path("")
-                || entry.name().starts_with(prefix)
-                || entry.origin.starts_with(prefix)
-                || entry.origin.starts_with(path)
-        });
+    async fn list_tables(&self, prefix: &str) -> Result<String, String> {
+        let (all, mut text) = (self.engine.scope.entries().await?, String::new());
+        let mut entries = all.iter().filter(|entry| is_under(entry, prefix));
         while text.len() < PAGE * 2 / 5
             && let Some(entry) = entries.next()
         {
-            text += &describe(&entry.summary(&*self.source).await?);
+            text += &describe(&entry.summary().await?);
         }
-        let rest: Vec<&str> = entries.map(|entry| entry.name()).collect();
+        let rest: Vec<String> = entries.map(Entry::in_sql).collect();
         if !rest.is_empty() {
             text += &format!(
                 "{} more tables; give a name as the prefix to see its columns: {}\n",
@@ -76,34 +80,19 @@ impl Library {
         })
     }
 
-    async fn list_files(&self, prefix: &str) -> Result<String, String> {
-        let mut text = String::new();
-        for (index, file) in
-            self.source.files(prefix, FILES_LISTED as u32 + 1).await?.iter().enumerate()
-        {
-            if index == FILES_LISTED || text.len() > PAGE / 4 {
-                text += &format!(
-                    "More files follow, from {}; give a longer prefix to see them.\n",
-                    file.path
-                );
-                break;
-            }
-            text += &format!("{} ({} bytes)\n", file.path, file.bytes);
-        }
-        Ok(if text.is_empty() { text } else { format!("Files\n{text}") })
-    }
-
     /// A page of a file's text, from byte `offset`.
     pub async fn read(&self, path: &str, offset: u64) -> Result<String, String> {
-        let (path, mut page, mut seen) = (self.path(path), Vec::new(), 0);
+        let members = self.engine.scope.members().await?;
+        let (mut page, mut seen) = (Vec::new(), 0);
         let mut take = |piece: &[u8]| {
             let skipped = offset.saturating_sub(seen).min(piece.len() as u64) as usize;
             page.extend(piece[skipped..].iter().take(PAGE + 1 - page.len()));
             seen += piece.len() as u64;
             page.len() <= PAGE
         };
-        if !self.source.content(&path, &mut take).await? {
-            let files = self.source.files(&self.path(""), FILES_LISTED as u32).await?;
+        let (path, is_found) = content(&members, path, &mut take).await?;
+        if !is_found {
+            let files = files(&members, "", FILES_LISTED).await?;
             let advice = nearest(&path, files.iter().map(|file| file.path.as_str()));
             return Err(format!("there is no file `{}`. {advice}", excerpt(&path, 200)));
         }
@@ -131,12 +120,12 @@ impl Library {
 
     /// The start of a file, or all of it. Nothing if there is no such file.
     pub async fn bytes(&self, path: &str, most: usize) -> Result<Vec<u8>, String> {
-        let (path, mut bytes) = (self.path(path), Vec::new());
+        let (members, mut bytes) = (self.engine.scope.members().await?, Vec::new());
         let mut take = |piece: &[u8]| {
             bytes.extend(piece.iter().take(most - bytes.len()));
             bytes.len() < most
         };
-        if self.source.content(&path, &mut take).await? {
+        if let (path, true) = content(&members, path, &mut take).await? {
             self.note([path]);
         }
         Ok(bytes)
@@ -181,19 +170,32 @@ impl Library {
             files.into_iter().filter(|file| !used.contains(file)).take(room).collect();
         used.extend(new);
     }
+}
 
-    /// From the connector's folder, whether or not `given` starts with `data/` or
-    /// `data/@instance/`.
-    fn path(&self, given: &str) -> String {
-        let (folder, given) =
-            (self.source.folder(), given.trim_start_matches("./").trim_start_matches('/'));
-        let inside = |folder: &str| {
-            if given == folder { Some("") } else { given.strip_prefix(folder)?.strip_prefix('/') }
-        };
-        let rest =
-            inside(&folder).or_else(|| inside("data")).or_else(|| inside(".")).unwrap_or(given);
-        format!("{folder}/{}", rest.replace('\0', "\u{fffd}"))
+fn is_under(entry: &Entry, prefix: &str) -> bool {
+    let Entry { member, origin, .. } = entry;
+    let by_path = paths::prefix_in(member, prefix)
+        .is_some_and(|path| path == own_path(member, "") || origin.starts_with(&path));
+    let names = match member.name.as_str() {
+        "" => [entry.name().into(), origin.clone(), entry.in_sql()],
+        schema => [format!("{schema}.{origin}"), format!("{schema}/{origin}"), entry.in_sql()],
+    };
+    by_path || names.iter().any(|name| name.starts_with(prefix))
+}
+
+async fn list_files(members: &[Member], prefix: &str) -> Result<String, String> {
+    let mut text = String::new();
+    for (index, file) in files(members, prefix, FILES_LISTED + 1).await?.iter().enumerate() {
+        if index == FILES_LISTED || text.len() > PAGE / 4 {
+            text += &format!(
+                "More files follow, from {}; give a longer prefix to see them.\n",
+                file.path
+            );
+            break;
+        }
+        text += &format!("{} ({} bytes)\n", file.path, file.bytes);
     }
+    Ok(if text.is_empty() { text } else { format!("Files\n{text}") })
 }
 
 fn describe(TableSummary { table, rows, columns, error }: &TableSummary) -> String {

@@ -19,10 +19,7 @@ pub struct Rewritten {
 
 /// `columns` are the names that SQLite gives to the result of `sql`.
 pub fn exact(sql: &str, columns: &[String]) -> Result<Rewritten, String> {
-    let mut statements = dialect::parse(sql).map_err(|error| match error {
-        ParserError::RecursionLimitExceeded => dialect::TOO_DEEP.into(),
-        _ => format!("{error}. If a name there is also a word of SQL, put it in double quotes"),
-    })?;
+    let mut statements = dialect::parse(sql).map_err(unparsed)?;
     let [Statement::Query(query)] = &mut statements[..] else {
         return Err(super::guard::ONLY_READING.into());
     };
@@ -30,6 +27,13 @@ pub fn exact(sql: &str, columns: &[String]) -> Result<Rewritten, String> {
     let mut rewriter = Rewriter { is_compound: false };
     let _ = query.visit(&mut rewriter);
     Ok(Rewritten { sql: query.to_string(), is_compound: rewriter.is_compound })
+}
+
+pub fn unparsed(error: ParserError) -> String {
+    match error {
+        ParserError::RecursionLimitExceeded => dialect::TOO_DEEP.into(),
+        _ => format!("{error}. If a name there is also a word of SQL, put it in double quotes"),
+    }
 }
 
 struct Rewriter {

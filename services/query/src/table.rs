@@ -9,6 +9,7 @@ use rusqlite::types::{Value, ValueRef};
 use rusqlite::{Connection, OptionalExtension, Statement, params_from_iter};
 use serde_json::Value as Json;
 
+use crate::catalog::Entry;
 use crate::shape::{BUILT_IN, Shape, quoted};
 use crate::{Error, Record, number};
 
@@ -20,7 +21,9 @@ pub const SPELLINGS: &str = "CREATE TABLE \"#spellings\" (label, digits, spellin
     (label, digits)) WITHOUT ROWID";
 
 pub struct Table {
-    pub origin: String,
+    pub id: String,
+    /// What goes before the paths of its files.
+    pub root: String,
     pub storage: String,
     pub shape: Shape,
     pub files: BTreeSet<String>,
@@ -38,11 +41,12 @@ impl Table {
     pub fn load(
         database: &mut Connection,
         number: usize,
-        origin: &str,
+        entry: &Entry,
         records: impl Iterator<Item = Result<Record, Error>>,
     ) -> Result<Self, Error> {
         let mut table = Self {
-            origin: origin.into(),
+            id: entry.id(),
+            root: entry.member.root(),
             storage: format!("#{number}"),
             shape: Shape::default(),
             files: BTreeSet::new(),

@@ -47,6 +47,8 @@ pub struct Options {
     pub preview: errand_control::approvals::Previewer,
     /// An instance's data, as queries and models read it.
     pub data: fn(Store, Instance) -> Arc<dyn errand_query::Source>,
+    /// The data of every instance, as far as a filter lets it be read.
+    pub sources: fn(Store, errand_query::Filter) -> Arc<dyn errand_query::Sources>,
     /// If false, only the monitoring routes are served, as for a worker.
     pub takes_work: bool,
     /// Cancelled once the folders that were present at start are published.

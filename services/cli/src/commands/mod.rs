@@ -97,7 +97,7 @@ pub enum Command {
     Hooks { connector: Option<Instance> },
     /// Print stored records as JSON Lines
     Records(data::RecordsArgs),
-    /// Ask a connector's data a question in SQL, with exact decimals
+    /// Ask your data a question in SQL, with exact decimals
     Query(query::Args),
     /// Ask a model about a connector's data
     Chat(chat::Args),

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use anyhow::anyhow;
 use errand_connector::text::plain;
-use errand_query::{Csv, Engine, Error, Sink, TableSummary};
+use errand_query::{Csv, Engine, Error, Sink, TableSummary, everything};
 use errand_store::Instance;
-use errand_worker::data::StoredData;
+use errand_worker::data::{StoredData, StoredSources};
 use serde_json::Value;
 
 use crate::exit::{self, SUCCESS, Status};
@@ -22,7 +22,9 @@ const WIDEST: usize = 80;
 
 #[derive(clap::Args)]
 pub struct Args {
-    connector: Instance,
+    /// The connector whose tables the query names. Without it, each connector is a schema, as in
+    /// gmail.messages
+    connector: Option<String>,
     /// One SELECT, in SQLite's dialect. Without it, lists the tables and their columns
     sql: Option<String>,
     #[arg(long, value_enum)]
@@ -45,12 +47,22 @@ pub async fn query(session: &Session, args: Args, output: Output) -> Status {
         (Some(_), true) => return Err(exit::invalid("give --json or another format, not both")),
         (format, false) => format.unwrap_or(Format::Table),
     };
-    // The data of a connector whose folder is gone can still be read.
-    if session.store.datasets(&args.connector).await?.is_empty() {
-        session.store.instance(&args.connector).await?;
-    }
-    let engine = Engine::new(Arc::new(StoredData::new(session.store.clone(), args.connector)));
-    let Some(sql) = args.sql else {
+    let (instance, sql) = match (args.connector, args.sql) {
+        (Some(only), None) if is_sql(&only) => (None, Some(only)),
+        (connector, sql) => (connector.map(|name| name.parse::<Instance>()), sql),
+    };
+    let store = session.store.clone();
+    let engine = match instance.transpose().map_err(exit::invalid)? {
+        Some(instance) => {
+            // The data of a connector whose folder is gone can still be read.
+            if store.datasets(&instance).await?.is_empty() {
+                store.instance(&instance).await?;
+            }
+            Engine::new(Arc::new(StoredData::new(store, instance)))
+        }
+        None => Engine::across(None, Arc::new(StoredSources::new(store, everything()))),
+    };
+    let Some(sql) = sql else {
         return list(&engine.tables().await.map_err(|error| anyhow!(error))?, format);
     };
     match engine.query(&sql, Printer::new(format)).await {
@@ -59,6 +71,11 @@ pub async fn query(session: &Session, args: Args, output: Output) -> Status {
         Err(Error::Data(problem)) => Err(anyhow!(problem)),
         Err(Error::Sink(error)) => Err(error.into()),
     }
+}
+
+/// No SELECT can be written without one of these, and no connector's name has one.
+fn is_sql(argument: &str) -> bool {
+    argument.contains(|c: char| c.is_whitespace() || "(*'\"".contains(c))
 }
 
 fn list(tables: &[TableSummary], format: Format) -> Status {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use errand_control::home_requests;
-use errand_worker::data::StoredData;
+use errand_worker::data::{StoredData, StoredSources};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -68,6 +68,7 @@ pub async fn serve(session: &Session, roles: Roles) -> Status {
             connectors: session.home.connectors(),
             preview: crate::runtime::preview,
             data: |store, instance| Arc::new(StoredData::new(store, instance)),
+            sources: |store, filter| Arc::new(StoredSources::new(store, filter)),
             takes_work: roles.server,
             published: published.clone(),
             stop: stop.clone(),

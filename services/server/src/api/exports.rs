@@ -120,8 +120,8 @@ pub(super) async fn query(
     Query(asked): Query<Sql>,
 ) -> Result<Response, Error> {
     let name = format!("{instance}-query.csv");
-    let csv =
-        super::query::run(&app, instance, &asked.sql, Csv::for_spreadsheets(spool()?)?).await?;
+    let engine = super::query::of_instance(&app, instance);
+    let csv = super::query::run(&app, engine, &asked.sql, Csv::for_spreadsheets(spool()?)?).await?;
     download(csv.finish()?, &name)
 }
 

@@ -15,7 +15,7 @@ mod extract;
 mod holds;
 mod markdown;
 mod overview;
-mod query;
+pub(crate) mod query;
 mod removals;
 mod runs;
 mod sessions;
@@ -55,6 +55,8 @@ pub(crate) fn routes() -> Router<Arc<App>> {
         .routes(routes!(data::preview))
         .routes(routes!(query::tables))
         .routes(routes!(query::query))
+        .routes(routes!(query::all_tables))
+        .routes(routes!(query::query_all))
         .routes(routes!(exports::file))
         .routes(routes!(exports::records))
         .routes(routes!(exports::query))

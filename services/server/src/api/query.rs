@@ -1,4 +1,4 @@
-//! SQL on a connector's data.
+//! SQL on one connector's data, or on that of all.
 
 use std::io;
 
@@ -19,7 +19,7 @@ const MAX_BYTES: usize = 4 << 20;
 
 #[derive(Deserialize, ToSchema, IntoParams)]
 #[into_params(parameter_in = Query)]
-pub(super) struct Sql {
+pub(crate) struct Sql {
     /// One SELECT, in SQLite's dialect.
     #[schema(example = "SELECT 0.1 + 0.2")]
     #[param(example = "SELECT 0.1 + 0.2")]
@@ -27,7 +27,7 @@ pub(super) struct Sql {
 }
 
 #[derive(Default, Serialize, ToSchema)]
-pub(super) struct Rows {
+pub(crate) struct Rows {
     columns: Vec<String>,
     /// The first 1,000, up to 4 MiB.
     rows: Vec<Vec<Value>>,
@@ -61,8 +61,7 @@ pub(super) async fn tables(
     app: State,
     Connector(instance): Connector,
 ) -> Result<Json<Vec<TableSummary>>, Error> {
-    let engine = Engine::new((app.options.data)(app.store.clone(), instance));
-    engine.tables().await.map(Json).map_err(Error::unavailable)
+    of_instance(&app, instance).tables().await.map(Json).map_err(Error::unavailable)
 }
 
 /// Run a query, with exact decimals
@@ -75,17 +74,41 @@ pub(super) async fn query(
     Connector(instance): Connector,
     JsonBody(asked): JsonBody<Sql>,
 ) -> Result<Json<Rows>, Error> {
-    run(&app, instance, &asked.sql, Rows::default()).await.map(Json)
+    run(&app, of_instance(&app, instance), &asked.sql, Rows::default()).await.map(Json)
 }
 
-pub(super) async fn run<S: Sink>(
+/// The tables of every connector and instance, with their columns
+#[utoipa::path(get, path = "/tables", responses((status = OK, body = [TableSummary])))]
+pub(super) async fn all_tables(app: State) -> Result<Json<Vec<TableSummary>>, Error> {
+    let _turn = app.heavy_reads.acquire().await;
+    of_all(&app).tables().await.map(Json).map_err(Error::unavailable)
+}
+
+/// Run a query in which each connector and instance is a schema
+#[utoipa::path(post, path = "/query", request_body = Sql, responses((status = OK, body = Rows)))]
+pub(super) async fn query_all(
+    app: State,
+    JsonBody(asked): JsonBody<Sql>,
+) -> Result<Json<Rows>, Error> {
+    run(&app, of_all(&app), &asked.sql, Rows::default()).await.map(Json)
+}
+
+pub(super) fn of_instance(app: &App, instance: Instance) -> Engine {
+    Engine::new((app.options.data)(app.store.clone(), instance))
+}
+
+fn of_all(app: &App) -> Engine {
+    Engine::across(None, (app.options.sources)(app.store.clone(), errand_query::everything()))
+}
+
+pub(crate) async fn run<S: Sink>(
     app: &App,
-    instance: Instance,
+    engine: Engine,
     sql: &str,
     sink: S,
 ) -> Result<S, Error> {
     let _turn = app.heavy_reads.acquire().await;
-    match Engine::new((app.options.data)(app.store.clone(), instance)).query(sql, sink).await {
+    match engine.query(sql, sink).await {
         Ok((sink, _)) => Ok(sink),
         Err(errand_query::Error::Query(problem)) => Err(Error::bad_request(problem)),
         Err(errand_query::Error::Data(problem)) => {

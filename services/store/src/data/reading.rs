@@ -34,6 +34,46 @@ macro_rules! on_data_files {
 }
 
 impl Store {
+    /// Each instance that has data, with its datasets, whether or not its connector is published.
+    pub async fn instances_with_data(&self) -> Result<Vec<(Instance, Vec<String>)>> {
+        // Steps from one connector's files to the next, since there may be very many.
+        let rows: Vec<(String, String, Vec<String>)> = sqlx::query_as(
+            "WITH RECURSIVE filed (connector) AS (
+                SELECT min(connector) FROM files
+                UNION ALL
+                SELECT (SELECT min(connector) FROM files f WHERE f.connector > filed.connector)
+                FROM filed WHERE connector IS NOT NULL
+            ), folders (connector, path) AS (
+                SELECT connector, (
+                    SELECT min(path) FROM files f
+                    WHERE f.connector = filed.connector AND f.path >= 'data/')
+                FROM filed
+                UNION ALL
+                SELECT connector, (
+                    SELECT min(path) FROM files f
+                    WHERE f.connector = folders.connector AND f.path >= CASE
+                        WHEN starts_with(folders.path, 'data/@')
+                        THEN 'data/' || split_part(folders.path, '/', 2) || '0'
+                        WHEN folders.path < 'data/@' THEN 'data/@'
+                        ELSE 'data0' END)
+                FROM folders WHERE starts_with(path, 'data/')
+            )
+            SELECT connector, instance, array_remove(array_agg(dataset ORDER BY dataset), NULL)
+            FROM (
+                SELECT connector, instance, dataset FROM collections
+                UNION
+                SELECT connector, instance, NULL FROM folders JOIN files USING (connector, path)
+                WHERE starts_with(path, 'data/')
+            ) found GROUP BY 1, 2 ORDER BY 1, 2",
+        )
+        .fetch_all(self.pool())
+        .await?;
+        let instances = rows
+            .into_iter()
+            .map(|(connector, name, datasets)| (Instance { connector, name }, datasets));
+        Ok(instances.collect())
+    }
+
     pub async fn count_records(&self, instance: &Instance, dataset: &str) -> Result<i64> {
         Ok(sqlx::query_scalar(
             "SELECT count(r.file) FROM collections c JOIN records r ON r.collection = c.id
@@ -83,9 +123,11 @@ impl Store {
         .await?)
     }
 
+    /// With `datasets`, only the files that hold records of those and nothing else.
     pub async fn file_sizes(
         &self,
         instance: &Instance,
+        datasets: Option<&[String]>,
         prefix: &str,
         limit: i64,
     ) -> Result<Vec<FileSize>> {
@@ -93,7 +135,8 @@ impl Store {
             "SELECT path, r.*, (SELECT sum(octet_length(content)) FROM file_parts
                 WHERE file = f.id) AS document_bytes
             FROM (SELECT id, path",
-            "AND starts_with(path, $3) ORDER BY path LIMIT $4) f, LATERAL (
+            "AND starts_with(path, $3) AND ($5::text[] IS NULL OR file_holds_only(f.id, $5))
+            ORDER BY path LIMIT $4) f, LATERAL (
                 SELECT count(*) AS records, coalesce(sum(octet_length(body)), 0) AS record_bytes
                 FROM records WHERE file = f.id
             ) r ORDER BY path"
@@ -102,8 +145,15 @@ impl Store {
         .bind(&instance.name)
         .bind(prefix)
         .bind(limit)
+        .bind(datasets)
         .fetch_all(self.pool())
         .await?)
+    }
+
+    /// Whether the file holds records of these datasets, and nothing else.
+    pub async fn holds_only(&self, file: &MirrorFile, datasets: &[String]) -> Result<bool> {
+        let holds = sqlx::query_scalar("SELECT file_holds_only($1, $2)");
+        Ok(holds.bind(file.id).bind(datasets).fetch_one(self.pool()).await?)
     }
 
     pub async fn data_file(&self, instance: &Instance, path: &str) -> Result<Option<MirrorFile>> {
