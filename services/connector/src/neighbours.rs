@@ -17,6 +17,7 @@ pub(crate) fn check(folder: &Folder) -> Vec<Diagnostic> {
         cycles(&skills),
         unfed_followers(&skills),
         misdirected_downloads(&skills),
+        unknown_datasets(&skills),
     ]
     .concat();
     // A missing name may belong to a skill that is currently broken.
@@ -135,6 +136,28 @@ fn cycles(skills: &[(&Skill, &str)]) -> Vec<Diagnostic> {
         None
     };
     skills.iter().filter_map(problem).collect()
+}
+
+/// A trigger on a misspelled dataset would stay silent.
+fn unknown_datasets(skills: &[(&Skill, &str)]) -> Vec<Diagnostic> {
+    let blocks = || skills.iter().flat_map(|(skill, _)| skill.record_blocks());
+    let stored = || blocks().filter(|block| block.stores).map(|block| block.dataset.as_str());
+    let mut problems = Vec::new();
+    for (skill, file) in skills {
+        let Some(trigger) = &skill.triggers.records else { continue };
+        for source in trigger.sources.iter().filter(|source| source.connector.is_none()) {
+            let name = &source.dataset;
+            if !stored().any(|known| known == name) {
+                let message = format!(
+                    "no skill here stores the dataset `{name}`. {}",
+                    nearest(name, stored())
+                );
+                let problem = Diagnostic::new(Level::Warning, "unknown-dataset", file, message);
+                problems.push(problem.at(trigger.line));
+            }
+        }
+    }
+    problems
 }
 
 fn imports(skill: &Skill) -> impl Iterator<Item = (&str, usize)> {

@@ -82,6 +82,15 @@ impl Expr {
         self.is_json_path() && self.source.contains("[?")
     }
 
+    /// Whether its last stage calls `index` or `rindex`, and so gives a position.
+    pub(crate) fn ends_in_index(&self) -> bool {
+        self.source.rsplit_once("index(").is_some_and(|(_, rest)| {
+            // Outside the quotes, nothing may follow but brackets.
+            let mut code = rest.split('"').step_by(2);
+            rest.ends_with(')') && !code.any(|part| part.contains('|'))
+        })
+    }
+
     pub(crate) fn has_wildcard(&self) -> bool {
         self.source.contains(if self.is_json_path() { "[*]" } else { "[]" })
     }

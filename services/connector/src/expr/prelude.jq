@@ -7,6 +7,9 @@ def @base64urld:
   split("-") | join("+") | split("_") | join("/") | split("=") | join("")
   | . + ["", "", "==", "="][length % 4] | @base64d;
 
+# As in jq, nothing is found in null.
+def index($x): if . == null then null else indices($x)[0] end;
+
 # jaq's own deletion moves an object's last key into the gap. These keep the order.
 def delpaths($paths):
   def drop($path):

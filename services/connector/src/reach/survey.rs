@@ -79,6 +79,12 @@ impl Survey<'_> {
         self.reach.schedules.extend(skill.schedule_text().map(|when| format!("{id}: {when}")));
         let heard = skill.triggers.incidents.iter().flat_map(|incidents| incidents.reach());
         self.reach.incidents.extend(heard.map(|what| format!("{id}: {what}")));
+        for source in skill.record_sources().filter(|source| source.connector.is_some()) {
+            let source = source.to_string();
+            if self.is_foreign(&source) {
+                self.reach.data.insert(source);
+            }
+        }
         let watched = skill.triggers.watches.iter();
         self.reach.paths.extend(watched.map(|watch| format!("watch {} ({id})", watch.source)));
         if skill.op > Op::Read {

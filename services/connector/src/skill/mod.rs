@@ -16,6 +16,7 @@ mod outputs;
 mod paging;
 mod queue;
 mod reader;
+mod record_trigger;
 mod records;
 mod runner;
 mod schema;
@@ -43,6 +44,7 @@ pub use self::outputs::{Output, OutputKind};
 pub use self::paging::Paging;
 pub use self::queue::Queue;
 pub(crate) use self::reader::Reader;
+pub use self::record_trigger::{Batching, RecordSource, RecordTrigger};
 pub use self::records::{Format, Records};
 pub use self::runner::Runner;
 pub use self::schema::{tool_name, tool_name_parts};
@@ -61,6 +63,7 @@ const KEYS: &[&str] = &[
     "id", "name", "description", "runner", "trigger", "timezone", "catch_up", "after", "for_each",
     "op", "auth", "inputs", "outputs", "budget", "webhook", "incident", "records",
     "queue",
+    "record",
     // The Agent Skills convention.
     "license", "compatibility", "metadata", "allowed-tools",
 ];
@@ -142,6 +145,7 @@ impl Skill {
             let skill = Self::read(&document.root(), markdown, manifest, zone)?;
             skill.check_records(&document.root());
             skill.check_incidents(&document.root());
+            skill.check_record_loop(&document.root());
             (!document.has_errors()).then_some(skill)
         };
         let of_syntax = document.diagnostics.borrow().clone();

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Credentials, Input, Output};
+use super::{Credentials, Input, InputType, Output};
 use crate::expr::{Expr, Variable};
 use crate::node::Node;
 use crate::template::{JsonTemplate, Part, Template};
@@ -96,6 +96,22 @@ impl<'a> Reader<'a> {
         })?;
         self.check(&expr, node);
         Some(expr)
+    }
+
+    /// Reads the expression with which a trigger takes the input `name` from its payload.
+    pub fn selector_of_input(&mut self, name: &str, node: &Node) -> Option<Expr> {
+        match self.inputs.iter().find(|input| input.name == name) {
+            Some(input) if input.kind == InputType::Path => {
+                node.error("invalid-value", "only the operator can give a path; remove this")
+            }
+            Some(_) => {}
+            None => {
+                let suggestion = nearest(name, self.inputs.iter().map(|input| input.name.as_str()));
+                let message = format!("`{name}` is not one of the `inputs`. {suggestion}");
+                node.error("unknown-input", message);
+            }
+        }
+        self.expr(node)
     }
 
     pub fn template(&mut self, node: &Node) -> Option<Template> {

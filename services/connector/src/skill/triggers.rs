@@ -3,7 +3,10 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Credentials, Import, Incidents, Input, Reader, Skill, Watch, Webhook};
+use super::{
+    Credentials, Import, Incidents, Input, Reader, RecordSource, RecordTrigger, Skill, Watch,
+    Webhook,
+};
 use crate::expr::Scope;
 use crate::node::Node;
 use crate::template::{JsonTemplate, Part};
@@ -19,6 +22,7 @@ pub struct Triggers {
     pub webhook: Option<Webhook>,
     pub incidents: Option<Incidents>,
     pub watches: Vec<Watch>,
+    pub records: Option<RecordTrigger>,
     /// The skills whose success starts this one, each with its line.
     pub after: Vec<(String, usize)>,
     for_each: Option<JsonTemplate>,
@@ -35,6 +39,7 @@ impl Triggers {
         let refresh = manifest.refresh.as_ref();
         let mut refreshes =
             refresh.is_some_and(|refresh| refresh.skill.as_deref() == Some(reader.skill_id));
+        let mut sources = Vec::new();
         for node in root.get("trigger").iter().flat_map(Node::items) {
             let Some(trigger) = node.text() else { continue };
             let (name, argument) = trigger.split_once('(').unwrap_or((&trigger, ""));
@@ -56,10 +61,14 @@ impl Triggers {
                     Watch::parse(argument)
                         .map_err(|problem| node.error("invalid-trigger", problem)),
                 ),
+                "record" => sources.extend(
+                    RecordSource::parse(argument)
+                        .map_err(|problem| node.error("invalid-trigger", problem)),
+                ),
                 other => {
                     let suggestion = nearest(
                         other,
-                        ["on-demand", "cron", "webhook", "refresh", "incident", "watch"],
+                        ["on-demand", "cron", "webhook", "refresh", "incident", "watch", "record"],
                     );
                     node.error(
                         "invalid-trigger",
@@ -80,6 +89,7 @@ impl Triggers {
                 "ignored, because the skill lacks `trigger: webhook`; add that",
             );
         }
+        triggers.records = RecordTrigger::read(root, sources, reader);
         triggers.check_inputs(root, reader);
         triggers
     }
@@ -90,6 +100,7 @@ impl Triggers {
         let brings_no_file = !self.schedules.is_empty()
             || self.webhook.is_some()
             || !self.after.is_empty()
+            || self.records.is_some()
             || self.incidents.is_some();
         if imports && brings_no_file {
             node.error(

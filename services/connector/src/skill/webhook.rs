@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use super::{InputType, Reader};
+use super::Reader;
 use crate::expr::Expr;
-use crate::nearest;
 use crate::node::Node;
 use crate::template::Template;
 
@@ -107,22 +106,7 @@ impl Webhook {
             window: node.field("window", Node::duration).unwrap_or(DEFAULT_WINDOW),
             id: node.field("id", |node| reader.expr(node)),
             filter: node.field("filter", |node| reader.expr(node)),
-            inputs: node.map("inputs", |name, node| {
-                match reader.inputs.iter().find(|input| input.name == name) {
-                    Some(input) if input.kind == InputType::Path => node
-                        .error("invalid-value", "only the operator can give a path; remove this"),
-                    Some(_) => {}
-                    None => {
-                        let suggestion =
-                            nearest(name, reader.inputs.iter().map(|input| input.name.as_str()));
-                        node.error(
-                            "unknown-input",
-                            format!("`{name}` is not one of the `inputs`. {suggestion}"),
-                        );
-                    }
-                }
-                reader.expr(node)
-            }),
+            inputs: node.map("inputs", |name, node| reader.selector_of_input(name, node)),
         }
     }
 }

@@ -21,6 +21,7 @@ fn each_mistake_is_named_with_its_remedy() {
     let response =
         |block: &str| api(&format!("url: 'https://example.com', response: {{ {block} }}"));
     let incident = |keys: &str| format!("runner: store\ntrigger: incident\n{keys}");
+    let record = |keys: &str| format!("runner: store\ntrigger: record(items)\n{keys}");
     let browser =
         |step: &str| format!("{{ runner: browser, auth: [KEY], steps: [{{ goto: /a }}, {step}] }}");
     for (frontmatter, code, advice) in [
@@ -43,6 +44,16 @@ fn each_mistake_is_named_with_its_remedy() {
         ("runner: store\nqueue: { max_wait: 1m }".into(), "missing-key", "`debounce: 30s`"),
         ("runner: store\nqueue: { debounce: 2m, max_wait: 1m }".into(), "invalid-value", "as long"),
         ("runner: store\nqueue: { key: '${payload.a}' }".into(), "invalid-template", "an input"),
+        (record(""), "unknown-dataset", "stores the dataset `items`"),
+        (record("record: { on: [add] }"), "invalid-value", "`added`"),
+        (record("record: { on: added, fields: a }"), "unknown-key", "lacks `updated`"),
+        (record("record: { fields: ['a[0]'] }"), "invalid-value", "is not a field"),
+        (record("record: { inputs: { id: $.key } }"), "unknown-input", "not one of the `inputs`"),
+        (record("record: { batch: { size: 1001 } }"), "invalid-value", "from 1 to 1000"),
+        (record("inputs: [{ name: id, required: true }]"), "missing-input", "`record.inputs`"),
+        (record("outputs: [a.jsonl]\nrecords: { dataset: items }"), "trigger-loop", "`dataset`"),
+        ("runner: store\ntrigger: record(a/b/c)".into(), "invalid-trigger", "Name a dataset"),
+        ("runner: store\nrecord: {}".into(), "unknown-key", "lacks `trigger: record"),
         ("runner: store\nincident: {}".into(), "unknown-key", "lacks `trigger: incident`"),
         (
             "runner: import\ntrigger: watch(/etc/*)".into(),
