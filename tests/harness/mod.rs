@@ -6,6 +6,7 @@ mod home;
 mod model;
 mod process;
 mod provider;
+mod queue;
 mod tls;
 
 use std::sync::LazyLock;

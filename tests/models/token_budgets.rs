@@ -158,7 +158,7 @@ fn a_run_over_a_daily_budget_waits_visibly_for_the_next_day_or_a_higher_budget()
         1
     );
 
-    errand.sql("UPDATE daily_spend SET day = day - 1; UPDATE model_calls SET day = day - 1; UPDATE runs SET run_at = now()");
+    errand.sql("UPDATE daily_spend SET day = day - 1; UPDATE model_calls SET day = day - 1; UPDATE queue SET run_at = now()");
     let _worker = errand.start("worker");
     errand.await_state(&id, "succeeded");
     let id = errand.queue("first");

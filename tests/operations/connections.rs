@@ -135,7 +135,7 @@ fn a_server_is_not_ready_while_the_disk_of_its_database_is_full() {
     errand.sql(&format!(
         "CREATE FUNCTION no_row() RETURNS trigger {raise};
         CREATE FUNCTION no_table() RETURNS event_trigger {raise};
-        CREATE TRIGGER no_row BEFORE INSERT ON runs EXECUTE FUNCTION no_row();
+        CREATE TRIGGER no_row BEFORE INSERT ON run_data EXECUTE FUNCTION no_row();
         CREATE EVENT TRIGGER no_table ON ddl_command_start WHEN TAG IN ('CREATE TABLE AS')
         EXECUTE FUNCTION no_table()"
     ));

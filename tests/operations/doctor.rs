@@ -69,7 +69,7 @@ fn each_fault_is_named_with_its_cure_and_no_provider_is_called() {
     errand.skill("broken", "runner: nonesuch");
     errand.write("../portal/manifest.json", r#"{"browser":{"url":"https://portal.example"}}"#);
     errand.queue("note");
-    errand.sql("UPDATE runs SET run_at = now() - interval '1 hour'; UPDATE schedules SET next_at = now() - interval '1 hour'");
+    errand.sql("UPDATE queue SET run_at = now() - interval '1 hour'; UPDATE schedules SET next_at = now() - interval '1 hour'");
     errand.sql("SET errand.pruning = on; DELETE FROM audit_seals");
     errand.write("data/notes.jsonl", "edited");
     errand.write("../../.env", "A=b");

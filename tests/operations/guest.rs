@@ -66,11 +66,11 @@ fn a_restore_stops_at_whatever_is_built_on_errands_tables() {
     let errand = Errand::blank();
     errand.json("runs");
     for (make, drop, name) in [
-        ("CREATE VIEW public.jobs AS TABLE runs", "DROP VIEW public.jobs", "view public.jobs"),
-        ("CREATE TABLE public.t (run bigint REFERENCES runs)", "DROP TABLE t", "t_run_fkey"),
-        ("CREATE TABLE public.t (run runs)", "DROP TABLE t", "column run of table public.t"),
+        ("CREATE VIEW public.jobs AS TABLE run_data", "DROP VIEW public.jobs", "view public.jobs"),
+        ("CREATE TABLE public.t (run bigint REFERENCES run_data)", "DROP TABLE t", "t_run_fkey"),
+        ("CREATE TABLE public.t (run run_data)", "DROP TABLE t", "column run of table public.t"),
         ("CREATE TABLE errand.mine ()", "DROP TABLE mine", "mine"),
-        ("CREATE INDEX mine ON runs (actor)", "DROP INDEX mine", "index mine"),
+        ("CREATE INDEX mine ON run_data (actor)", "DROP INDEX mine", "index mine"),
     ] {
         errand.sql(make);
         let refusal = errand.cli(&restore).exits(2).stderr;

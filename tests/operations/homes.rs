@@ -158,7 +158,7 @@ fn without_the_key_everything_but_the_credentials_is_recovered() {
     assert_has(errand.cli("key reset --yes").exits(0).stderr, "demo API_KEY");
     assert_eq!(errand.sql("SELECT name FROM credentials"), ["FROM_FILE"]);
     errand.cli_with_input("auth set demo API_KEY", "another").exits(0);
-    errand.sql("UPDATE runs SET run_at = now(); UPDATE lanes SET paused_until = now()");
+    errand.make_due();
     let _worker = errand.start("worker");
     errand.await_state(&parked, "succeeded");
     assert_eq!(errand.json("records demo/sync"), json!([{ "id": 7 }]));

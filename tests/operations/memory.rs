@@ -44,12 +44,11 @@ fn a_backlog_of_large_deliveries_is_worked_off_within_a_cap() {
     errand.queue("take");
     // One is larger than a whole claim.
     for (records, runs) in [(20_000, 1), (1000, 300)] {
-        errand.sql(&format!(
-            "INSERT INTO runs (lane, priority, state, version, actor, inputs, payload)
-            SELECT lane, priority, state, version, actor, inputs, '{}'
-            FROM (SELECT * FROM runs ORDER BY id LIMIT 1) first, generate_series(1, {runs})",
-            listing(records)
-        ));
+        let payload = listing(records);
+        errand.copy_run(
+            "1",
+            &format!("SELECT '{payload}'::text AS payload FROM generate_series(1, {runs})"),
+        );
     }
     let _worker = errand.start_limited(&cap(384), "worker");
     await_successes(&errand, 302);

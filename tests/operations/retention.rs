@@ -10,7 +10,8 @@ fn go_back(errand: &Errand, days: u32) {
 fn return_to_today(errand: &Errand) {
     go_back(errand, 0);
     errand.sql(
-        "UPDATE runs SET created_at = created_at - interval '40 days', finished_at = finished_at - interval '40 days';
+        "UPDATE run_data SET created_at = created_at - interval '40 days';
+        UPDATE outcomes SET finished_at = finished_at - interval '40 days';
         UPDATE lane_health SET succeeded_at = succeeded_at - interval '40 days', failed_at = failed_at - interval '40 days'",
     );
 }
@@ -42,18 +43,20 @@ fn old_runs_and_entries_go_and_what_is_still_needed_stays() {
     let other_home = errand.elsewhere();
     other_home.cli("audit verify").exits(0);
     // 5 is uncertain; 6 and 7 are a chat that 8 goes on with; 9 and 10 are over; then a long history.
-    errand.sql(
-        "INSERT INTO runs (id, parent, state, finished_at, lane, priority, version, actor, inputs)
-        SELECT new.*, now() - interval '1 hour', lane, 1, version, actor, inputs FROM runs, (
+    errand.copy_run(
+        "1",
+        "SELECT * FROM (
             VALUES (5, NULL, 'uncertain'), (6, NULL, 'succeeded'), (7, 6, 'failed'), (8, 6, 'succeeded'), (9, NULL, 'failed'), (10, 9, 'cancelled')
             UNION ALL SELECT generate_series(11, 1500), NULL, 'succeeded'
-        ) new (id, parent, state) WHERE runs.id = 1;
-        SELECT setval('runs_id_seq', 1500);
+        ) new (id, parent, state)",
+    );
+    errand.sql(
+        "SELECT setval('runs_id_seq', 1500);
         INSERT INTO run_events (run, kind, data) VALUES (6, 'tool', '{}'), (9, 'tool', '{}')",
     );
     errand.sql("DELETE FROM open_failures WHERE run = 9");
     return_to_today(&errand);
-    errand.sql("UPDATE runs SET finished_at = now() WHERE id = 8");
+    errand.sql("UPDATE outcomes SET finished_at = now() WHERE run = 8");
     errand.run("note --input n=3");
     let (notes, before) = (errand.read("data/notes.jsonl"), errand.json("audit verify"));
     assert_eq!((files_in(&errand, "_log"), files_in(&errand, "../../domains/work")), (2, 2));

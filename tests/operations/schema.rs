@@ -77,7 +77,7 @@ fn a_purge_covers_every_table_that_is_not_kept_on_purpose() {
         daily_spend home_files homes incident_triggers installation lanes model_calls
         operator_sessions outages presences rate_buckets rate_pauses rate_permits saved_batches
         saved_progress schedules skill_scripts skill_versions skills staged_batches staged_items
-        standing_approvals workers";
+        standing_approvals turns wakes workers";
     let kept = Errand::new().sql(
         r"WITH RECURSIVE purged (id) AS (
             SELECT found[1]::regclass::oid
@@ -102,7 +102,7 @@ fn every_binary_column_is_known_to_a_key_reset_or_is_not_sealed() {
     const KEYED: &str = "
         audit_checkpoint.mac audit_checkpoint.signature audit_seals.mac chores.answer
         chores.request credentials.intake credentials.sealed cursors.sealed
-        installation.sealed_root runs.progress saved_progress.progress staged_items.sealed";
+        installation.sealed_root run_data.progress saved_progress.progress staged_items.sealed";
     const PLAIN: &str = "
         agent_tokens.digest audit_seals.entries drop_chunks.content file_parts.content
         held_rows.content memories.digest open_failures.work operator_sessions.digest
@@ -119,7 +119,7 @@ fn every_binary_column_is_known_to_a_key_reset_or_is_not_sealed() {
 fn every_path_column_is_checked_by_a_restore_or_is_never_written_to() {
     const CHECKED: &str = "drops.place files.path skill_scripts.path";
     const OTHERS: &str = "
-        connectors.home_path domain_feed.files homes.path runs.files skill_versions.file
+        connectors.home_path domain_feed.files homes.path run_data.files outcomes.files skill_versions.file
         saved_batches.paths skills.file staged_batches.paths";
     assert_columns(
         "column_name ~ 'path|place$|file|folder|dir' AND udt_name ~ 'text'",
@@ -132,7 +132,8 @@ fn every_path_column_is_checked_by_a_restore_or_is_never_written_to() {
 fn assert_columns(condition: &str, known: [&str; 2], advice: &str) {
     let mut found = Errand::new().sql(&format!(
         "SELECT table_name || '.' || column_name FROM information_schema.columns
-        WHERE table_schema = 'errand' AND table_name <> '_sqlx_migrations' AND {condition}"
+        WHERE table_schema = 'errand' AND table_name <> '_sqlx_migrations' AND {condition}
+            AND table_name NOT IN (SELECT viewname FROM pg_views)"
     ));
     let mut known = Vec::from_iter(known.iter().flat_map(|list| list.split_whitespace()));
     found.sort();

@@ -219,18 +219,17 @@ fn a_scrape_describes_the_installation_without_reading_its_history() {
     errand.run("think");
     errand.fails("refused");
     errand.queue("sync");
+    errand.copy_run("1", "SELECT 'succeeded' AS state FROM generate_series(1, 20000)");
     errand.sql(
-        "INSERT INTO runs (lane, priority, state, version, actor, inputs)
-            SELECT lane, 1, 'succeeded', version, actor, '{}' FROM runs, generate_series(1, 20000) WHERE id = 1;
-        ANALYZE runs;
+        "ANALYZE run_data, outcomes;
         UPDATE lane_health SET succeeded_at = '2020-01-01 00:30Z' WHERE lane = (SELECT lane FROM runs WHERE id = 1);
-        UPDATE runs SET run_at = now() - interval '100 s' WHERE state = 'queued';
+        UPDATE queue SET run_at = now() - interval '100 s';
         UPDATE files SET is_stale = true;
         UPDATE files SET stale_since = stale_since - interval '200 s'",
     );
     let rows_read = || {
         errand.await_count("pg_stat_activity WHERE datname = current_database()", 1);
-        errand.sql("SELECT (seq_tup_read + idx_tup_fetch)::text FROM pg_stat_user_tables WHERE relname = 'runs'")[0].parse::<u64>().unwrap()
+        errand.sql("SELECT sum(seq_tup_read + idx_tup_fetch)::text FROM pg_stat_user_tables WHERE relname IN ('run_data', 'outcomes')")[0].parse::<u64>().unwrap()
     };
     let before = rows_read();
     let server = errand.start("server");

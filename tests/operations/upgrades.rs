@@ -55,8 +55,10 @@ fn assert_goes_on(errand: Errand, is_restored: bool) {
 
     // The waits are over, and the approval has not expired, however long ago the release was.
     errand.json(&format!("config demo url={}", provider.url));
-    errand.sql("UPDATE runs SET run_at = now(); DELETE FROM rate_pauses; DELETE FROM daily_spend");
-    errand.sql("UPDATE lanes SET paused_until = now()");
+    errand.sql(
+        "UPDATE approvals SET since = now(); DELETE FROM rate_pauses; DELETE FROM daily_spend",
+    );
+    errand.make_due();
     let server = errand.start("serve");
     ["7", "8", "9"].iter().for_each(|run| errand.await_state(run, "succeeded"));
     assert_eq!(errand.json("records demo/pages"), json!([{ "id": 1 }, { "id": 2 }, { "id": 3 }]));

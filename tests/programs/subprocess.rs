@@ -169,7 +169,8 @@ fn a_path_comes_only_from_the_operator_and_ties_the_run_to_its_host() {
     assert_has(errand.cli("run demo/show -i file=nowhere").exits(2).stderr, "cannot open");
     let id = errand.queue("show -i file=here.txt");
     assert_eq!(errand.count("runs WHERE needs LIKE 'host:%'"), 2);
-    errand.sql("UPDATE runs SET needs = 'host:another'");
+    errand
+        .sql("UPDATE queue SET needs = 'host:another'; UPDATE run_data SET needs = 'host:another'");
     let serve = errand.start("serve");
     let (status, reply) = serve.post(
         "/v1/demo/show",

@@ -72,7 +72,7 @@ fn a_webhook_waits_too_and_a_schedule_has_one_run_waiting_at_most() {
     for _ in 0..2 {
         errand.pretend_downtime("2 years");
         errand.await_count("schedules WHERE next_at > now()", 1);
-        errand.sql("UPDATE runs SET idempotency_key = NULL");
+        errand.sql("UPDATE run_data SET idempotency_key = NULL");
     }
     assert_eq!((errand.count("runs WHERE state = 'awaiting_approval'"), provider.count()), (1, 0));
 }
@@ -83,13 +83,13 @@ fn a_request_for_approval_expires_and_so_does_an_approval() {
     errand.json("config demo --approval-lifetime 1h");
     let (unanswered, late) = (errand.queue("send"), errand.queue("send"));
     errand.sql(&format!(
-        "UPDATE runs SET run_at = now() - interval '61 min' WHERE id = {unanswered}"
+        "UPDATE approvals SET since = now() - interval '61 min' WHERE run = {unanswered}"
     ));
     assert_has(errand.cli(&format!("runs approve {unanswered}")).exits(2).stderr, "is cancelled");
     assert_eq!(errand.count("audit WHERE event = 'expired'"), 1);
 
     errand.json(&format!("runs approve {late}"));
-    errand.sql("UPDATE runs SET approved_until = approved_until - interval '61 min'");
+    errand.sql("UPDATE run_data SET approved_until = approved_until - interval '61 min'");
     let _worker = errand.start("worker");
     errand.await_count("runs WHERE error LIKE 'its approval expired%'", 1);
     assert_eq!(

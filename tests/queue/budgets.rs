@@ -71,7 +71,7 @@ fn a_long_wait_parks_the_run_with_its_progress_and_costs_no_attempt() {
     );
     assert_eq!((provider.count(), errand.count("records")), (2, 0));
     drop(first);
-    errand.sql("UPDATE rate_permits SET spent_at = spent_at - interval '1 h'; UPDATE runs SET run_at = now()");
+    errand.sql("UPDATE rate_permits SET spent_at = spent_at - interval '1 h'; UPDATE queue SET run_at = now()");
     let _second = errand.start("serve");
     errand.await_state(&id, "succeeded");
     assert_eq!(provider.targets(), ["/?page=1", "/?page=2", "/?page=3", "/?page=4"]);
@@ -91,7 +91,7 @@ fn a_parked_run_whose_staging_was_lost_starts_over_rather_than_skip_pages() {
     let _worker = errand.start("worker");
     for loss in ["TRUNCATE staged_batches;", ""] {
         errand.await_count("runs WHERE run_at > now()", 1);
-        errand.sql(&format!("{loss} DELETE FROM rate_permits; UPDATE runs SET run_at = now()"));
+        errand.sql(&format!("{loss} DELETE FROM rate_permits; UPDATE queue SET run_at = now()"));
     }
     errand.await_state(&id, "succeeded");
     assert_eq!(errand.json("records demo"), json!([1, 2]));
@@ -109,7 +109,7 @@ fn ten_thousand_throttled_runs_do_not_hold_up_another_skill() {
     errand.pretend_downtime("400 days");
     errand.await_count("runs WHERE state = 'succeeded'", 1);
     // With the backlog first in line by priority and by age, and one slot in all.
-    errand.sql("UPDATE runs SET priority = 1");
+    errand.sql("UPDATE queue SET priority = 1");
     errand.run("note");
     provider.await_count(2);
     assert_eq!(provider.targets(), ["/slow", "/quick"]);

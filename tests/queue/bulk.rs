@@ -46,7 +46,7 @@ fn a_filter_repeats_no_write_and_overrules_no_rejection() {
     for to in ["lost", "lost", "bad", "bad"] {
         errand.cli(&format!("run demo/send -i to={to} --yes")).exits(1);
     }
-    errand.sql("UPDATE runs SET has_effect = true WHERE id = 3");
+    errand.sql("UPDATE run_data SET has_effect = true WHERE id = 3");
     errand.json(&format!("runs reject {}", errand.queue("send -i to=good")));
     let states = || errand.sql("SELECT string_agg(state, ' ' ORDER BY id) FROM runs").remove(0);
 
@@ -69,10 +69,10 @@ fn the_api_acts_on_more_runs_than_fit_a_page() {
     let errand = Errand::new();
     errand.skill("note", "runner: store");
     errand.queue("note");
-    errand.sql(
-        "INSERT INTO runs (lane, version, state, priority, actor, inputs)
-        SELECT lane, version, unnest('{queued,failed}'::text[]), 2, 'webhook:token', inputs
-        FROM runs, generate_series(1, 1100)",
+    errand.copy_run(
+        "1",
+        "SELECT unnest('{queued,failed}'::text[]) AS state, 'webhook:token' AS actor
+        FROM generate_series(1, 1100)",
     );
     let server = errand.start("server");
     let ask = |body: Value| server.post("/api/matching-runs", &OPERATOR, body.to_string());
@@ -94,8 +94,10 @@ fn a_retry_of_a_queued_run_starts_it_now() {
     let errand = Errand::new();
     errand.skill("note", "runner: store");
     (0..3).for_each(|_| drop(errand.queue("note")));
-    errand
-        .sql("UPDATE runs SET run_at = now() + interval '1 day', waiting_for = 'its next attempt'");
+    errand.sql(
+        "UPDATE queue SET run_at = now() + interval '1 day';
+        UPDATE run_data SET waiting_for = 'its next attempt'",
+    );
     let _worker = errand.start("worker");
     assert_eq!(errand.json("runs retry 2 --wait")["state"], "succeeded");
     assert_eq!(errand.json("runs retry --state queued --yes")["done"], 2);

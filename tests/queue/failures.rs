@@ -203,7 +203,7 @@ fn a_redelivery_repeats_no_write_that_happened_is_in_doubt_or_was_dismissed() {
     let names = ["bad-refused", "lost", "bad-dismissed", "bad-written"];
     let [refused, lost, dismissed, written] = names.map(|id| deliver(&errand, &server, id));
     errand.json(&format!("runs dismiss {dismissed}"));
-    errand.sql(&format!("UPDATE runs SET has_effect = true WHERE id = {written}"));
+    errand.sql(&format!("UPDATE run_data SET has_effect = true WHERE id = {written}"));
     is_mended.store(true, Ordering::SeqCst);
     names.iter().for_each(|id| drop(deliver(&errand, &server, id)));
     let writes = provider.requests().into_iter().filter(|request| request.method == "POST");

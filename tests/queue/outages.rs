@@ -154,7 +154,7 @@ fn an_awaited_run_that_no_worker_can_take_stops_no_probe() {
     errand.skill("get", "{ runner: api, http: { url: / } }");
     let (id, stranded) = (errand.queue("get"), errand.queue("get"));
     errand.sql(&format!(
-        "UPDATE runs SET is_awaited = true, needs = 'host:gone' WHERE id = {stranded}"
+        "UPDATE queue SET is_awaited = true, needs = 'host:gone' WHERE run = {stranded}"
     ));
     let _worker = errand.start("worker");
     await_probes(&errand, 2);
@@ -331,7 +331,7 @@ fn a_model_is_left_alone_for_as_long_as_it_asks_and_the_run_keeps_its_turns() {
     for minutes in [20, 30] {
         let wait = format!("round(extract(epoch FROM run_at - now()) / 300) * 5 = {minutes}");
         errand.await_count(&format!("runs WHERE state = 'queued' AND {wait}"), 1);
-        errand.sql("UPDATE outage_lanes SET not_before = now(); UPDATE runs SET run_at = now()");
+        errand.sql("UPDATE outage_lanes SET not_before = now(); UPDATE queue SET run_at = now()");
     }
     errand.await_state(&id, "succeeded");
     assert_eq!((model.count(), provider.count()), (7, 1));

@@ -174,7 +174,7 @@ fn a_worker_that_was_given_up_for_dead_can_commit_nothing() {
     let zombie = errand.start("worker --lease 1h");
     provider.await_count(1);
     zombie.signal(Signal::STOP);
-    errand.sql("UPDATE runs SET lease_until = now()");
+    errand.sql("UPDATE claims SET lease_until = now()");
     gate.open();
     let _successor = errand.start("worker");
     errand.await_state(&id, "succeeded");
@@ -224,7 +224,7 @@ fn a_run_that_cannot_be_decoded_fails_alone() {
     let errand = Errand::new();
     errand.skill("note", "runner: store");
     let (bad, good) = (errand.queue("note"), errand.queue("note"));
-    errand.sql(&format!("UPDATE runs SET payload = '{{' WHERE id = {bad}"));
+    errand.sql(&format!("UPDATE run_data SET payload = '{{' WHERE id = {bad}"));
     let _worker = errand.start("worker");
     errand.await_state(&bad, "failed");
     errand.await_state(&good, "succeeded");

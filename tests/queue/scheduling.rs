@@ -74,7 +74,7 @@ fn case_20_two_schedulers_fire_a_tick_once_and_never_after_deletion() {
         .iter()
         .for_each(|id| std::fs::remove_file(errand.path(&format!("skills/{id}.md"))).unwrap());
     errand.await_count("schedules", 1);
-    errand.sql("DELETE FROM runs");
+    errand.sql("DELETE FROM queue; DELETE FROM outcomes; DELETE FROM run_data");
     sleep_through(&errand, "61 s");
     assert_eq!(
         errand.sql("SELECT DISTINCT skill FROM runs r JOIN lanes l ON l.id = lane"),

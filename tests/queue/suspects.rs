@@ -77,11 +77,8 @@ fn a_long_suspect_holds_up_neither_other_suspects_nor_new_runs() {
     drop(worker);
     is_first_worker.store(false, Ordering::SeqCst);
     let note = errand.queue("note");
-    errand.sql(&format!(
-        "INSERT INTO runs (lane, priority, state, version, actor, inputs, suspicion)
-        SELECT lane, priority, state, version, actor, inputs, 1 + (n <= 20)::integer
-        FROM runs, generate_series(1, 2000) n WHERE id = {note}"
-    ));
+    let suspects = "SELECT 1 + (n <= 20)::integer AS suspicion FROM generate_series(1, 2000) n";
+    errand.copy_run(&note, suspects);
 
     let _worker = errand.start("worker");
     errand.await_state(&short, "succeeded");
@@ -101,8 +98,9 @@ fn a_suspect_is_not_blamed_for_leases_that_its_worker_outlives() {
     let _worker = errand.start("worker");
     for requests in 1..=4 {
         provider.await_count(requests);
-        errand
-            .sql("UPDATE runs SET claim = gen_random_uuid(), lease_until = now() - interval '1 s'");
+        errand.sql(
+            "UPDATE claims SET token = gen_random_uuid(), lease_until = now() - interval '1 s'",
+        );
     }
     provider.await_count(5);
     gate.open();
@@ -124,7 +122,7 @@ fn a_suspect_that_waits_for_another_does_not_deadlock() {
     provider.await_count(1);
     drop(worker);
     // As after two more deaths, when no suspect shares a worker with another.
-    errand.sql("UPDATE runs SET suspicion = 2");
+    errand.sql("UPDATE run_data SET suspicion = 2");
     gate.open();
     let _worker = errand.start("worker --concurrency 1");
     errand.await_state(&caller, "succeeded");

@@ -110,7 +110,8 @@ fn a_sync_that_gets_further_is_not_blamed_for_the_deaths_of_its_workers() {
     let errand = Errand::new().calling(&provider).with("ERRAND_LEASE", "3s");
     errand.skill("sync", FEED);
     let id = errand.queue("sync");
-    errand.sql("UPDATE runs SET suspicion = 3, crashes = 9");
+    errand
+        .sql("UPDATE run_data SET suspicion = 3, crashes = 9; UPDATE queue SET is_suspect = true");
     let worker = errand.start("worker");
     await_save(&errand, &provider);
     drop(worker);
@@ -191,7 +192,7 @@ fn the_sweeper_keeps_a_failed_runs_work_for_a_week() {
     errand.skill("new", FEED);
     errand.fails("old");
     errand.fails("new");
-    errand.sql("UPDATE runs SET finished_at = now() - (10 - 2 * id) * interval '1 day'");
+    errand.sql("UPDATE outcomes SET finished_at = now() - (10 - 2 * run) * interval '1 day'");
     let _serve = errand.start("serve");
     errand
         .await_count("(SELECT run FROM staged_batches UNION SELECT run FROM saved_progress) s", 1);

@@ -24,7 +24,7 @@ CREATE OR REPLACE FUNCTION lanes_sync(p_connector text) RETURNS void LANGUAGE sq
         next_at = now()
     WHERE schedules.schedule <> excluded.schedule;
 
-    SELECT pg_notify('errand', 'published');
+    SELECT lanes_wake(p_connector), pg_notify('errand', 'published');
 $$;
 
 -- Deletes an instance's rows. The default instance, '', stands for the whole connector.
@@ -45,10 +45,20 @@ CREATE OR REPLACE FUNCTION instance_purge(text, text) RETURNS void LANGUAGE sql 
     DELETE FROM site_logins WHERE connector = $1 AND $2 IN ('', instance);
     DELETE FROM incident_windows WHERE connector = $1 AND $2 IN ('', instance);
     -- Runs hold payloads, results and chats.
-    DELETE FROM run_events USING runs r
+    DELETE FROM run_events USING run_data r
     WHERE r.id = run
         AND lane IN (SELECT id FROM lanes WHERE connector = $1 AND $2 IN ('', instance));
-    DELETE FROM runs
+    DELETE FROM queue
+    WHERE lane IN (SELECT id FROM lanes WHERE connector = $1 AND $2 IN ('', instance));
+    DELETE FROM approvals
+    WHERE lane IN (SELECT id FROM lanes WHERE connector = $1 AND $2 IN ('', instance));
+    DELETE FROM claims
+    WHERE lane IN (SELECT id FROM lanes WHERE connector = $1 AND $2 IN ('', instance));
+    DELETE FROM outcomes
+    WHERE lane IN (SELECT id FROM lanes WHERE connector = $1 AND $2 IN ('', instance));
+    DELETE FROM run_data
+    WHERE lane IN (SELECT id FROM lanes WHERE connector = $1 AND $2 IN ('', instance));
+    DELETE FROM key_turns
     WHERE lane IN (SELECT id FROM lanes WHERE connector = $1 AND $2 IN ('', instance));
     DELETE FROM outage_lanes
     WHERE lane IN (SELECT id FROM lanes WHERE connector = $1 AND $2 IN ('', instance));

@@ -70,18 +70,25 @@ DECLARE
     v_lease interval := (SELECT coalesce(max(lease), '15 s') FROM workers);
     v_column text[];
 BEGIN
+    PERFORM pg_advisory_xact_lock(hashtext('errand claim'), 0);
     PERFORM outages_follow_clock(p_jump);
+    UPDATE claims SET lease_until = p_now + v_lease;
     IF p_jump > '0' THEN
-        UPDATE runs SET lease_until = p_now + v_lease WHERE state = 'running';
-        UPDATE runs SET run_at = least(run_at + p_jump, p_now) WHERE state = 'awaiting_approval';
+        UPDATE approvals SET since = least(since + p_jump, p_now);
     ELSE
-        -- The condition is on the state alone, so that this waits for a run that is being changed.
-        UPDATE runs SET lease_until = CASE state WHEN 'running' THEN p_now + v_lease END,
-            run_at = CASE WHEN run_at <= p_now THEN run_at
-                WHEN is_over_daily_budget AND isfinite(run_at) THEN p_now ELSE run_at + p_jump END,
-            approved_until = CASE WHEN started_at IS NULL AND run_at > p_now
-                THEN approved_until + p_jump ELSE approved_until END
-        WHERE state = 'queued' OR state = 'running' OR state = 'awaiting_approval';
+        UPDATE approvals SET since = since + p_jump WHERE since > p_now;
+        -- A time that was asked for stays, since the clock may be put right before it comes.
+        WITH moved AS (
+            UPDATE queue q SET run_at = CASE WHEN is_over_daily_budget AND isfinite(q.run_at)
+                THEN p_now ELSE q.run_at + p_jump END
+            FROM run_data d WHERE d.id = q.run AND q.run_at > p_now
+                AND NOT (has_fixed_time AND started_at IS NULL AND not_before > created_at)
+            RETURNING run
+        )
+        UPDATE run_data SET approved_until = approved_until + p_jump,
+            debounce_until = debounce_until + p_jump
+        WHERE id IN (TABLE moved) AND started_at IS NULL
+            AND coalesce(approved_until, debounce_until) IS NOT NULL;
         UPDATE rate_permits SET granted_at = granted_at + p_jump, spent_at = spent_at + p_jump
         WHERE granted_at > clock_timestamp();
         FOREACH v_column SLICE 1 IN ARRAY ARRAY[
@@ -101,16 +108,18 @@ CREATE OR REPLACE FUNCTION clock_clamp() RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     v_column text[];
 BEGIN
-    UPDATE runs SET run_at = clock_timestamp()
-    WHERE (state = 'queued' OR state = 'awaiting_approval')
-        AND run_at > clock_timestamp() AND run_at <= created_at AND started_at IS NULL;
+    UPDATE queue SET run_at = clock_timestamp() WHERE run = ANY (ARRAY(
+        SELECT run FROM queue q WHERE run_at > clock_timestamp()
+            AND (SELECT q.run_at <= created_at AND started_at IS NULL FROM run_data WHERE id = run)
+        FOR UPDATE SKIP LOCKED));
+    INSERT INTO wakes SELECT DISTINCT lane, NULL FROM turns;
     UPDATE rate_permits SET granted_at = least(granted_at, clock_timestamp()),
         spent_at = clock_timestamp()
     WHERE spent_at > clock_timestamp() + interval '2 s';
     UPDATE outages SET probe_at = clock_timestamp(), fresh_probe_at = clock_timestamp()
     WHERE greatest(probe_at, fresh_probe_at) > clock_timestamp() + interval '1 min';
     FOREACH v_column SLICE 1 IN ARRAY ARRAY[
-        ['lanes', 'claimed_at'], ['lane_health', 'succeeded_at'], ['lane_health', 'failed_at'],
+        ['approvals', 'since'], ['lane_health', 'succeeded_at'], ['lane_health', 'failed_at'],
         ['skills', 'published_at'], ['credentials', 'updated_at'], ['files', 'stale_since'],
         ['incident_windows', 'opened_at'], ['chores', 'at'], ['memories', 'at'],
         ['outages', 'since'], ['outages', 'failed_at'], ['outage_lanes', 'since'],

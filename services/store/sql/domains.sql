@@ -20,8 +20,8 @@ BEGIN
             r.added, r.updated, r.removed, r.files
         FROM audit a JOIN connectors c ON c.id = a.connector,
             LATERAL (
-                SELECT added, updated, removed, coalesce(files, '{}') AS files FROM runs
-                WHERE id = a.run LIMIT 1
+                SELECT added, updated, removed, coalesce(files, '{}') AS files FROM outcomes
+                WHERE run = a.run LIMIT 1
             ) r
         WHERE a.id > v_after AND a.id <= NEW.last_entry AND a.event = 'succeeded'
             AND a.connector = ANY (ARRAY(SELECT id FROM connectors WHERE domains <> '{}'))

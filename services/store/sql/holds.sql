@@ -15,10 +15,11 @@ BEGIN
     END IF;
     RETURN (
         WITH RECURSIVE awaited AS (
-            SELECT id, lane FROM runs WHERE id = p_run
+            SELECT id, lane FROM run_data WHERE id = p_run
             UNION ALL
             SELECT r.id, r.lane FROM awaited
-            JOIN runs r ON r.parent = awaited.id AND r.depth > 0 AND r.state || '' = 'queued'
+            JOIN run_data r ON r.parent = awaited.id AND r.depth > 0
+                AND (SELECT true FROM queue WHERE run = r.id)
         )
         SELECT h.target FROM awaited JOIN lanes l ON l.id = awaited.lane,
             holds_on(l.connector, l.instance, l.skill) h

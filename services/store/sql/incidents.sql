@@ -1,11 +1,13 @@
 -- Starts the skills that have `trigger: incident`, which are called listeners here.
 
--- Trigger on `runs`: when a run fails, is uncertain, awaits approval or finds that an outage lasts,
--- queues its listeners in the same transaction.
-CREATE OR REPLACE FUNCTION incident_raise()
-RETURNS trigger LANGUAGE plpgsql SET enable_seqscan = off AS $$
+-- When a run fails, is uncertain, awaits approval or finds that an outage lasts, queues its
+-- listeners in the same transaction.
+CREATE OR REPLACE FUNCTION incident_raise(p_run bigint)
+RETURNS void LANGUAGE plpgsql SET enable_seqscan = off SET enable_nestloop = on AS $$
 DECLARE
     OPS CONSTANT text[] := '{read,draft,act}';
+    v_run record;
+    v_new bigint;
     v_lane lanes;
     v_instance text;
     v_kinds text[];
@@ -15,27 +17,28 @@ BEGIN
     -- Nothing that an incident set off raises another, so there can be no loop.
     IF NOT EXISTS (TABLE incident_triggers) OR EXISTS (
         WITH RECURSIVE causes AS (
-            SELECT NEW.kind, NEW.parent UNION ALL SELECT r.kind, r.parent FROM causes
-            JOIN runs r ON r.id = causes.parent
+            SELECT kind, parent FROM run_data WHERE id = p_run
+            UNION ALL SELECT r.kind, r.parent FROM causes JOIN run_data r ON r.id = causes.parent
         )
         SELECT FROM causes WHERE kind = 'incident'
     ) THEN
-        RETURN NULL;
+        RETURN;
     END IF;
-    IF NEW.state = 'queued' AND NOT outage_take_report(NEW.lane) THEN
-        RETURN NULL;
+    SELECT id, lane, state, depth, started_at, error, trace INTO v_run FROM runs WHERE id = p_run;
+    IF v_run.state = 'queued' AND NOT outage_take_report(v_run.lane) THEN
+        RETURN;
     END IF;
-    SELECT * INTO v_lane FROM lanes WHERE id = NEW.lane;
+    SELECT * INTO v_lane FROM lanes WHERE id = v_run.lane;
     v_instance := concat_ws('@', v_lane.connector, nullif(v_lane.instance, ''));
     -- The most specific kind comes first. A called run's failure is left to its caller.
     v_kinds := ARRAY[
-        CASE WHEN NEW.state = 'queued' THEN 'outage' END,
-        CASE WHEN NEW.state = 'awaiting_approval' THEN 'approval' END,
-        CASE WHEN NEW.state = 'uncertain' THEN 'uncertain' END,
+        CASE WHEN v_run.state = 'queued' THEN 'outage' END,
+        CASE WHEN v_run.state = 'awaiting_approval' THEN 'approval' END,
+        CASE WHEN v_run.state = 'uncertain' THEN 'uncertain' END,
         (SELECT 'expired-login' FROM connections
             WHERE (connector, instance) = (v_lane.connector, v_lane.instance)
-            AND NEW.state = 'failed' AND status = 'expired' AND checked_at >= NEW.started_at),
-        CASE WHEN NEW.state = 'failed' AND NEW.depth = 0 THEN 'failure' END];
+            AND v_run.state = 'failed' AND status = 'expired' AND checked_at >= v_run.started_at),
+        CASE WHEN v_run.state = 'failed' AND v_run.depth = 0 THEN 'failure' END];
     FOR v_listener IN
         SELECT l.id AS lane, t.*, heard.kind,
             array_position(OPS, t.op) <= array_position(OPS, coalesce(i.autonomy, t.autonomy))
@@ -48,7 +51,7 @@ BEGIN
         JOIN instances i ON i.connector = s.connector AND i.enabled
         JOIN lanes l ON (l.connector, l.instance, l.skill) = (s.connector, i.name, s.id),
         LATERAL (SELECT kind FROM unnest(v_kinds) kind WHERE kind = ANY (t.kinds) LIMIT 1) heard
-        WHERE l.id <> NEW.lane AND (t.sources = '{}' OR t.sources
+        WHERE l.id <> v_run.lane AND (t.sources = '{}' OR t.sources
             && ARRAY[v_lane.connector, v_instance, v_lane.connector || '/' || v_lane.skill,
                 v_instance || '/' || v_lane.skill])
         ORDER BY l.id
@@ -57,14 +60,25 @@ BEGIN
         PERFORM pg_advisory_xact_lock(hashtext('errand incidents'), 0);
         v_missed := incident_admit(v_listener.lane, v_listener.kind, v_lane, v_listener.quiet);
         CONTINUE WHEN v_missed IS NULL;
-        INSERT INTO runs (created_at, lane, version, state, priority, kind, actor, parent, inputs,
+        INSERT INTO run_data (created_at, lane, version, priority, kind, actor, parent, inputs,
             payload, trace)
-        VALUES (clock_timestamp(), v_listener.lane, v_listener.version,
-            CASE WHEN v_listener.may_run THEN 'queued' ELSE 'awaiting_approval' END,
-            1, 'incident', 'incident:' || NEW.id, NEW.id, v_listener.inputs,
-            incident_payload(v_listener.kind, NEW, v_instance, v_lane.skill, v_missed), NEW.trace);
-        PERFORM pg_notify('errand', 'queued');
+        VALUES (clock_timestamp(), v_listener.lane, v_listener.version, 1, 'incident',
+            'incident:' || p_run, p_run, v_listener.inputs,
+            incident_payload(v_listener.kind, p_run, v_run.error, v_instance, v_lane.skill, v_missed),
+            v_run.trace)
+        RETURNING id INTO v_new;
+        IF v_listener.may_run THEN
+            PERFORM queue_add(ARRAY[v_new]);
+        ELSE
+            PERFORM approvals_add(ARRAY[v_new], false);
+        END IF;
     END LOOP;
+END $$;
+
+-- Trigger on `outcomes` and `approvals`.
+CREATE OR REPLACE FUNCTION incident_of_row() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM incident_raise(NEW.run);
     RETURN NULL;
 END $$;
 
@@ -103,37 +117,32 @@ END $$;
 
 -- The listener's payload. Like the audit log, it has only the first line of the error, since the
 -- rest quotes the provider.
-CREATE OR REPLACE FUNCTION incident_payload(p_kind text, p_run runs, p_instance text, p_skill text,
-    p_missed bigint)
+CREATE OR REPLACE FUNCTION incident_payload(p_kind text, p_run bigint, p_error text,
+    p_instance text, p_skill text, p_missed bigint)
 RETURNS text LANGUAGE sql STABLE AS $$
     SELECT json_build_object(
-        'kind', p_kind, 'connector', p_instance, 'skill', p_skill, 'run', p_run.id::text,
+        'kind', p_kind, 'connector', p_instance, 'skill', p_skill, 'run', p_run::text,
         'at', to_char(now() AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS"Z"'), 'error', error,
         'missed', p_missed, 'text', CASE p_kind
             WHEN 'expired-login' THEN format('%s cannot log in: %s', p_instance, error)
             WHEN 'outage' THEN format('The runs of %s wait out an outage: %s', p_instance, error)
             WHEN 'approval'
-                THEN format('%s awaits approval: `errand runs approve %s`', run, p_run.id)
+                THEN format('%s awaits approval: `errand runs approve %s`', run, p_run)
             WHEN 'uncertain' THEN format('%s is uncertain: %s', run, error)
             ELSE format('%s failed: %s', run, error)
         END || CASE WHEN p_missed > 0 THEN format(' (and %s more since the last notice)', p_missed)
             ELSE '' END
     )::text
-    FROM left(split_part(p_run.error, E'\n', 1), 500) error,
-        format('Run %s of %s/%s', p_run.id, p_instance, p_skill) run
+    FROM left(split_part(p_error, E'\n', 1), 500) error,
+        format('Run %s of %s/%s', p_run, p_instance, p_skill) run
 $$;
 
-CREATE OR REPLACE TRIGGER runs_begin_as_incident
-    AFTER INSERT ON runs FOR EACH ROW
-    WHEN (NEW.state = 'awaiting_approval' AND NOT NEW.is_attended)
-    EXECUTE FUNCTION incident_raise();
+CREATE OR REPLACE TRIGGER runs_wait_as_incident
+    AFTER INSERT ON approvals FOR EACH ROW
+    WHEN (NOT NEW.is_attended)
+    EXECUTE FUNCTION incident_of_row();
 
 CREATE OR REPLACE TRIGGER runs_end_as_incident
-    AFTER UPDATE OF state ON runs FOR EACH ROW
-    WHEN (NEW.state IN ('failed', 'uncertain') AND OLD.state = 'running')
-    EXECUTE FUNCTION incident_raise();
-
-CREATE OR REPLACE TRIGGER runs_return_as_incident
-    AFTER UPDATE OF state ON runs FOR EACH ROW
-    WHEN (NEW.state = 'awaiting_approval' AND OLD.state = 'running')
-    EXECUTE FUNCTION incident_raise();
+    AFTER INSERT ON outcomes FOR EACH ROW
+    WHEN (NEW.state IN ('failed', 'uncertain'))
+    EXECUTE FUNCTION incident_of_row();

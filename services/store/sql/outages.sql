@@ -8,8 +8,9 @@
 CREATE OR REPLACE VIEW lasting_outages AS
 SELECT g.lane, provider, o.since, o.error FROM outage_lanes g JOIN outages o USING (provider)
 WHERE o.since < now() - interval '5 min' AND (
-    EXISTS (SELECT FROM runs WHERE state = 'queued' AND lane = g.lane AND NOT is_awaited)
-    OR EXISTS (SELECT FROM runs WHERE state = 'running' AND lane = g.lane AND NOT is_awaited))
+    EXISTS (SELECT FROM queue WHERE lane = g.lane AND NOT is_awaited)
+    OR EXISTS (SELECT FROM claims c JOIN run_data d ON d.id = ANY (c.runs)
+        WHERE c.lane = g.lane AND NOT is_awaited))
     AND greatest(o.failed_at, g.not_before) > now() - interval '15 min';
 
 -- Records that a run met an outage, and holds its lane. Returns for how many seconds the run has
@@ -22,12 +23,12 @@ DECLARE
     v_run record;
 BEGIN
     PERFORM pg_advisory_xact_lock(hashtext('errand claim'), 0);
-    UPDATE runs SET outage_since = CASE WHEN p_advanced THEN now()
-        WHEN outage_since >= started_at THEN outage_since ELSE now() END
-    WHERE id = p_run AND claim = p_claim RETURNING lane, lock_key, outage_since INTO v_run;
-    IF NOT FOUND THEN
+    IF NOT claim_lock(p_run, p_claim) THEN
         RETURN 0;
     END IF;
+    UPDATE run_data
+    SET outage_since = CASE WHEN p_advanced THEN now() ELSE coalesce(outage_since, now()) END
+    WHERE id = p_run RETURNING lane, outage_since INTO v_run;
     -- Nothing has asked the provider for a long time, so this is another outage.
     WITH stale AS (
         UPDATE outages o SET since = now(), probes = 0, fresh_probes = 0
@@ -51,95 +52,94 @@ BEGIN
         ELSE 0 END;
 END $$;
 
--- The runs of a held lane that may start now: those that someone waits for, or else one probe if
--- it is time. `retry_at` is when to look again.
-CREATE OR REPLACE FUNCTION outage_admit(
-    p_lane integer, p_priority integer, p_has text[], p_only bigint[],
-    OUT ids bigint[], OUT retry_at timestamptz
-) LANGUAGE plpgsql AS $$
+-- Narrows the terms to the runs of a held lane that may start now: those that someone waits for, or
+-- else one probe if it is time. `closed_until` is when to look again.
+CREATE OR REPLACE FUNCTION outage_admit(INOUT terms claim_terms, OUT closed_until timestamptz)
+LANGUAGE plpgsql AS $$
 DECLARE
     LONGEST_GAP CONSTANT double precision := 20;
     -- How long the lane whose turn it is has to take it, since it may be unable to.
     GRACE CONSTANT interval := '2 s';
-    v_gate outage_lanes := (SELECT g FROM outage_lanes g WHERE lane = p_lane);
+    v_gate outage_lanes := (SELECT g FROM outage_lanes g WHERE lane = terms.lane);
     v_outage outages := (SELECT o FROM outages o WHERE provider = v_gate.provider);
-    v_now timestamptz := statement_timestamp();
+    v_now timestamptz := terms.now;
     v_is_owed boolean := v_gate.probed_at IS NULL;
-    v_grace interval := '0';
+    v_most integer := terms.runs;
+    v_ids bigint[];
     v_probe record;
 BEGIN
-    -- "Run now" does not wait for its turn to probe. Here and below, a run that this claim cannot
-    -- take is passed over, or it would use up the turn or keep the others from theirs.
-    ids := ARRAY(
-        SELECT id FROM runs r
-        WHERE id = v_gate.next_probe AND state || '' = 'queued' AND priority = p_priority
-            AND run_at <= v_now AND (suspicion = 0 OR p_only IS NOT NULL)
-            AND (needs IS NULL OR needs = ANY (p_has)) AND (p_only IS NULL OR id = ANY (p_only))
-            AND (holds_lock
-                OR NOT EXISTS (SELECT FROM runs WHERE holds_lock AND lock_key = r.lock_key)));
-    IF ids <> '{}' THEN
-        UPDATE outage_lanes SET next_probe = NULL, probed_at = v_now WHERE lane = p_lane;
-        RETURN;
+    -- "Run now" does not wait for its turn to probe.
+    v_ids := ARRAY(SELECT run FROM claimable(terms) WHERE run = v_gate.next_probe AND is_free);
+    IF v_ids <> '{}' THEN
+        UPDATE outage_lanes SET next_probe = NULL, probed_at = v_now WHERE lane = terms.lane;
+    ELSE
+        v_ids := ARRAY(SELECT run FROM claimable(terms) WHERE is_awaited AND is_free LIMIT v_most);
     END IF;
-    -- A run that someone waits for is among the newest, so the backlog need not be read.
-    ids := ARRAY(
-        SELECT id FROM (
-            SELECT id, is_awaited, lock_key, holds_lock, needs, suspicion FROM runs
-            WHERE state = 'queued' AND lane = p_lane AND priority = p_priority AND run_at <= v_now
-            ORDER BY run_at DESC, id DESC LIMIT 200
-        ) r
-        WHERE is_awaited AND (suspicion = 0 OR p_only IS NOT NULL)
-            AND (needs IS NULL OR needs = ANY (p_has)) AND (p_only IS NULL OR id = ANY (p_only))
-            AND (holds_lock
-                OR NOT EXISTS (SELECT FROM runs WHERE holds_lock AND lock_key = r.lock_key)));
-    retry_at := greatest(v_gate.not_before,
-        CASE WHEN NOT v_is_owed THEN least(v_outage.probe_at, v_outage.fresh_probe_at) END);
-    IF ids <> '{}' OR retry_at > v_now THEN
+    IF v_ids <> '{}' THEN
+        terms.only_runs := v_ids;
         RETURN;
-    END IF;
-    retry_at := NULL;
-    IF NOT v_is_owed AND EXISTS (
-        SELECT FROM outage_lanes g WHERE provider = v_gate.provider AND probed_at < v_gate.probed_at
-            AND coalesce(not_before, v_now) <= v_now AND EXISTS (
-                SELECT FROM runs WHERE state = 'queued' AND lane = g.lane AND run_at <= v_now)
-    ) THEN
-        v_grace := GRACE;
     END IF;
 
-    -- Runs that have failed before may be the ones at fault, so a fresh run goes first, and by a
-    -- clock that their failures do not slow. Every other one is the newest, lest a batch of bad
-    -- runs hide the good ones behind it.
-    WITH ready AS NOT MATERIALIZED (
-        SELECT id, run_at, coalesce(outage_since < started_at, true) AS is_fresh FROM runs r
-        WHERE state = 'queued' AND lane = p_lane AND priority = p_priority AND run_at <= v_now
-            AND (needs IS NULL OR needs = ANY (p_has)) AND (p_only IS NULL OR id = ANY (p_only))
-            AND (suspicion = 0 OR p_only IS NOT NULL)
-            AND (lock_key IS NULL OR holds_lock
-                OR NOT EXISTS (SELECT FROM runs WHERE holds_lock AND lock_key = r.lock_key))
-    )
-    SELECT * INTO v_probe FROM (
-        (SELECT * FROM ready WHERE is_fresh AND v_outage.fresh_probes % 2 = 0
-            ORDER BY run_at, id LIMIT 1)
-        UNION ALL (SELECT * FROM ready WHERE is_fresh AND v_outage.fresh_probes % 2 = 1
-            ORDER BY run_at DESC, id DESC LIMIT 1)
-        UNION ALL (SELECT * FROM ready ORDER BY run_at, id LIMIT 1)
-    ) candidates LIMIT 1;
-    IF NOT FOUND THEN
+    terms.runs := 0;
+    closed_until := greatest(v_gate.not_before,
+        CASE WHEN NOT v_is_owed THEN least(v_outage.probe_at, v_outage.fresh_probe_at) END);
+    IF (closed_until > v_now) IS NOT TRUE THEN
+        v_probe := outage_probe(terms, v_outage.fresh_probes % 2 = 1);
+        closed_until := CASE WHEN v_is_owed OR v_probe.is_fresh IS NULL THEN NULL
+            WHEN v_probe.is_fresh THEN v_outage.fresh_probe_at ELSE v_outage.probe_at END;
+        IF closed_until IS NOT NULL AND EXISTS (
+            SELECT FROM outage_lanes g
+            WHERE provider = v_gate.provider AND probed_at < v_gate.probed_at
+                AND coalesce(not_before, v_now) <= v_now
+                AND EXISTS (SELECT FROM queue WHERE lane = g.lane AND run_at <= v_now)
+        ) THEN
+            closed_until := closed_until + GRACE;
+        END IF;
+    END IF;
+    IF closed_until > v_now THEN
+        -- A run that someone waits for may end its backoff before then.
+        closed_until := least(closed_until, (
+            SELECT min(run_at) FROM queue WHERE is_awaited AND lane = terms.lane));
+        closed_until := CASE WHEN closed_until > v_now THEN closed_until END;
         RETURN;
     END IF;
-    retry_at := v_grace
-        + CASE WHEN v_probe.is_fresh THEN v_outage.fresh_probe_at ELSE v_outage.probe_at END;
-    IF retry_at > v_now AND NOT v_is_owed THEN
+    closed_until := NULL;
+    IF v_probe.is_fresh IS NULL THEN
         RETURN;
     END IF;
-    ids := ARRAY[v_probe.id];
-    UPDATE outage_lanes SET probed_at = v_now WHERE lane = p_lane;
+    terms.runs := 1;
+    IF v_probe.run IS NOT NULL THEN
+        terms.only_runs := ARRAY[v_probe.run];
+    END IF;
+    UPDATE outage_lanes SET probed_at = v_now WHERE lane = terms.lane;
     UPDATE outages SET probes = probes + 1,
         probe_at = v_now + least(1.5 ^ least(probes, 20), LONGEST_GAP) * interval '1 s',
         fresh_probes = fresh_probes + v_probe.is_fresh::integer,
         fresh_probe_at = CASE WHEN NOT v_probe.is_fresh THEN fresh_probe_at
             ELSE v_now + least(1.5 ^ least(fresh_probes, 20), LONGEST_GAP) * interval '1 s' END
     WHERE provider = v_gate.provider;
+END $$;
+
+-- Chooses a probe. Runs that have failed before may be the ones at fault, so a fresh run goes
+-- first, and by a clock that their failures do not slow. Every other one is the newest, lest a
+-- batch of bad runs hide the good ones behind it. Among keys it names no run: they take turns.
+CREATE OR REPLACE FUNCTION outage_probe(
+    p claim_terms, p_is_newest boolean, OUT run bigint, OUT is_fresh boolean
+) LANGUAGE plpgsql AS $$
+#variable_conflict use_column
+BEGIN
+    WITH ready AS NOT MATERIALIZED (
+        SELECT run, sort_at, (SELECT outage_since IS NULL FROM run_data WHERE id = run) AS is_fresh
+        FROM claimable(p) WHERE key = '' AND sort_at <= p.now AND is_free
+    )
+    SELECT run, is_fresh INTO run, is_fresh FROM (
+        (SELECT * FROM ready WHERE is_fresh AND NOT p_is_newest ORDER BY sort_at, run LIMIT 1)
+        UNION ALL (SELECT * FROM ready WHERE is_fresh AND p_is_newest
+            ORDER BY sort_at DESC, run DESC LIMIT 1)
+        UNION ALL (SELECT NULL, NULL, true FROM key_turns
+            WHERE (lane, priority) = (p.lane, p.priority) AND due_at <= p.now LIMIT 1)
+        UNION ALL (SELECT * FROM ready ORDER BY sort_at, run LIMIT 1)
+    ) candidates LIMIT 1;
 END $$;
 
 -- Lets a lane's runs go, because one of them got through. If it reached the provider itself, the
@@ -155,11 +155,11 @@ BEGIN
         RETURNING lane, since
     )
     -- After a mere blip a backoff stands, or a run that always fails would never get a rest.
-    UPDATE runs SET run_at = now() WHERE id = ANY (ARRAY(
-        SELECT id FROM runs r JOIN lifted USING (lane)
-        WHERE since < now() - interval '5 s' AND state = 'queued' AND run_at > now()
-            AND outage_since >= since AND error IS NOT NULL
-        FOR UPDATE OF r SKIP LOCKED));
+    UPDATE queue SET run_at = now() WHERE run = ANY (ARRAY(
+        SELECT run FROM queue q JOIN lifted USING (lane)
+        WHERE since < now() - interval '5 s' AND run_at > now() AND (
+            SELECT outage_since >= since AND error IS NOT NULL FROM run_data WHERE id = run)
+        FOR UPDATE OF q SKIP LOCKED));
     UPDATE outage_lanes SET probed_at = NULL, was_seen_down = true
     WHERE provider = p_provider AND p_is_reached;
     DELETE FROM outages WHERE provider = p_provider
@@ -168,27 +168,21 @@ BEGIN
     PERFORM pg_notify('errand', 'queued');
 END $$;
 
--- Ends queued runs with no attempt. They pass through `running`, so that they are counted, audited
--- and reported as any other run is.
-CREATE OR REPLACE FUNCTION outage_end_runs(p_runs bigint[], p_state text, p_error text)
-RETURNS void LANGUAGE plpgsql AS $$
+-- Notes that someone waits for a run. If it needs the lock of a run that waits out an outage, that
+-- one probes at once.
+CREATE OR REPLACE FUNCTION run_mark_awaited(p_run bigint) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    v_outcomes run_outcome[];
+    v_lane integer;
 BEGIN
-    WITH taken AS (
-        UPDATE runs SET state = 'running', claim = gen_random_uuid(), lease_until = now()
-        WHERE id = ANY (ARRAY(
-            SELECT id FROM runs WHERE id = ANY (p_runs) AND state = 'queued' FOR UPDATE SKIP LOCKED))
-        RETURNING id, claim, failures
-    )
-    SELECT array_agg(jsonb_populate_record(NULL::run_outcome, jsonb_build_object(
-        'run', id, 'claim', claim, 'state', p_state, 'event', p_state, 'error', p_error,
-        'failures', failures, 'detail', json_build_object('error', p_error)::text,
-        'is_over_daily_budget', false)))
-    INTO v_outcomes FROM taken;
-    IF v_outcomes IS NOT NULL THEN
-        PERFORM runs_end(v_outcomes);
-    END IF;
+    UPDATE queue SET is_awaited = true WHERE run = p_run AND NOT is_awaited;
+    UPDATE run_data SET is_awaited = true WHERE id = p_run AND NOT is_awaited
+        AND (SELECT state IN ('queued', 'running') FROM runs WHERE id = p_run);
+    UPDATE queue SET run_at = least(run_at, now()) WHERE run = (
+        SELECT id FROM run_data
+        WHERE holds_lock AND lock_key = (SELECT lock_key FROM run_data WHERE id = p_run)
+            AND id <> p_run AND outage_since IS NOT NULL AND error IS NOT NULL)
+    RETURNING lane INTO v_lane;
+    UPDATE outage_lanes SET probed_at = NULL WHERE lane = v_lane;
 END $$;
 
 -- Fails the runs that have waited for longer than `retry_for`, and forgets old outages.
@@ -208,11 +202,10 @@ BEGIN
             -- After Errand itself was stopped, the provider is asked before anything is given up.
             AND greatest(o.failed_at, g.not_before) > now() - interval '2 min'
     LOOP
-        PERFORM outage_end_runs(ARRAY(
-            SELECT id FROM runs WHERE state = 'queued' AND lane = v_gate.lane AND NOT is_awaited
-                AND CASE WHEN outage_since >= started_at THEN outage_since ELSE run_at END
-                    < v_gate.cutoff
-            LIMIT 5000
+        PERFORM runs_stop(ARRAY(
+            SELECT run FROM queue WHERE lane = v_gate.lane AND NOT is_awaited AND v_gate.cutoff
+                > coalesce((SELECT outage_since FROM run_data WHERE id = run), run_at)
+            LIMIT 5000 FOR UPDATE SKIP LOCKED
         ), 'failed', 'the outage lasted longer than `budget.retry_for`: ' || v_gate.error);
     END LOOP;
     DELETE FROM outages o WHERE failed_at < now() - interval '1 day'
@@ -220,20 +213,19 @@ BEGIN
 END $$;
 
 -- Moves the times of outages by a jump of the clock, which then neither stalls a probe nor uses up
--- a run's `retry_for`.
+-- a run's `retry_for`. The caller holds the claim's lock.
 CREATE OR REPLACE FUNCTION outages_follow_clock(p_jump interval) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     IF NOT EXISTS (TABLE outages) THEN
         RETURN;
     END IF;
-    PERFORM pg_advisory_xact_lock(hashtext('errand claim'), 0);
     UPDATE outages SET since = least(since + p_jump, now()),
         failed_at = least(failed_at + p_jump, now()), probe_at = now(), fresh_probe_at = now();
     UPDATE outage_lanes SET since = least(since + p_jump, now()), probed_at = NULL,
         not_before = not_before + least(p_jump, '0'), lost_at = lost_at + least(p_jump, '0');
-    UPDATE runs SET outage_since = least(outage_since + p_jump, now())
-    WHERE (state = 'queued' OR state = 'running') AND outage_since >= started_at;
+    UPDATE run_data SET outage_since = least(outage_since + p_jump, now())
+    WHERE id = ANY (ARRAY(SELECT run FROM unfinished)) AND outage_since IS NOT NULL;
 END $$;
 
 -- Whether a run that goes back to the queue is the first to find its lane's outage lasting.
@@ -248,8 +240,23 @@ BEGIN
     RETURN FOUND;
 END $$;
 
-CREATE OR REPLACE TRIGGER runs_wait_as_incident
-    AFTER UPDATE OF state ON runs FOR EACH ROW
-    WHEN (NEW.state = 'queued' AND OLD.state = 'running' AND NEW.outage_since IS NOT NULL
-        AND NEW.error IS NOT NULL)
-    EXECUTE FUNCTION incident_raise();
+-- Trigger on `outage_lanes` and `outages`: a lane that waits for its next probe may go sooner.
+CREATE OR REPLACE FUNCTION outage_wake() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF TG_TABLE_NAME = 'outages' THEN
+        INSERT INTO wakes (lane) SELECT lane FROM outage_lanes WHERE provider = OLD.provider;
+    ELSE
+        INSERT INTO wakes (lane) VALUES (OLD.lane);
+    END IF;
+    PERFORM pg_notify('errand', 'queued');
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE TRIGGER outage_changes
+    AFTER DELETE OR UPDATE ON outage_lanes FOR EACH ROW
+    EXECUTE FUNCTION outage_wake();
+
+CREATE OR REPLACE TRIGGER probe_comes_sooner
+    AFTER UPDATE ON outages FOR EACH ROW
+    WHEN (NEW.probe_at < OLD.probe_at OR NEW.fresh_probe_at < OLD.fresh_probe_at)
+    EXECUTE FUNCTION outage_wake();

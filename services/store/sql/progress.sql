@@ -6,7 +6,7 @@ CREATE OR REPLACE FUNCTION staging_lock(p_run bigint, p_claim uuid) RETURNS bool
 LANGUAGE plpgsql SET enable_seqscan = off AS $$
 BEGIN
     PERFORM pg_advisory_xact_lock(hashtext('errand staging'), hashint8(p_run));
-    RETURN EXISTS (SELECT FROM runs WHERE id = p_run AND claim = p_claim);
+    RETURN claim_holds(p_run, p_claim);
 END $$;
 
 -- Saves progress that covers a pass's first p_batches. Returns false if the claim is lost.
@@ -16,7 +16,7 @@ CREATE OR REPLACE FUNCTION progress_save(
 DECLARE
     v_advanced boolean;
 BEGIN
-    IF NOT staging_lock(p_run, p_claim) THEN
+    IF NOT (staging_lock(p_run, p_claim) AND claim_lock(p_run, p_claim)) THEN
         RETURN false;
     END IF;
     IF (SELECT count(*) FROM staged_batches WHERE (run, pass) = (p_run, p_pass)) <> p_batches THEN
@@ -28,11 +28,10 @@ BEGIN
     -- A run that gets further is not what killed its earlier workers.
     v_advanced := FOUND;
     WITH held AS (
-        UPDATE runs SET progress = p_progress,
+        UPDATE run_data SET progress = p_progress,
             suspicion = CASE WHEN v_advanced THEN 0 ELSE suspicion END,
             crashes = CASE WHEN v_advanced THEN 0 ELSE crashes END
-        WHERE id = p_run AND claim = p_claim
-        RETURNING lock_key
+        WHERE id = p_run RETURNING lock_key
     )
     INSERT INTO saved_progress (run, lock_key, pass, saved_at, progress)
     SELECT p_run, lock_key, p_pass, logical_now(), p_progress FROM held
@@ -53,7 +52,7 @@ BEGIN
     DELETE FROM staged_items WHERE (run, pass) = (p_run, p_pass) AND number > p_last_item;
     -- A save whose reply never came may be ahead of the progress that is resumed.
     UPDATE saved_progress SET pass = p_pass, progress = r.progress, covers_writes = false
-    FROM runs r WHERE r.id = p_run AND run = p_run;
+    FROM run_data r WHERE r.id = p_run AND run = p_run;
     RETURN (SELECT count(*) FROM staged_batches WHERE (run, pass) = (p_run, p_pass)) = p_batches;
 END $$;
 
@@ -72,7 +71,7 @@ BEGIN
     SELECT * INTO v FROM saved_progress WHERE run = p_run;
     FOR v_batch IN
         SELECT b.number, b.keys, b.versions, c.id AS collection
-        FROM saved_batches b, runs r JOIN lanes l ON l.id = r.lane, collections c
+        FROM saved_batches b, run_data r JOIN lanes l ON l.id = r.lane, collections c
         WHERE (b.run, b.pass, r.id) = (p_run, v.pass, p_run)
             AND (c.connector, c.instance, c.dataset, c.partition)
                 = (l.connector, l.instance, b.dataset, b.partition)
@@ -95,6 +94,6 @@ BEGIN
             WHERE (key = ANY (v_newer)) IS NOT TRUE
         ) WHERE (run, pass, number) = (p_run, v.pass, v_batch.number) AND v_newer <> '{}';
     END LOOP;
-    UPDATE runs SET progress = v.progress WHERE id = p_run AND claim = p_claim;
+    UPDATE run_data SET progress = v.progress WHERE id = p_run AND claim_lock(p_run, p_claim);
     RETURN v.progress;
 END $$;

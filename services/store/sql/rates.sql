@@ -28,7 +28,8 @@ DECLARE
     v_run record;
     v_taken record;
 BEGIN
-    SELECT lane, requests INTO v_run FROM runs WHERE id = p_run AND claim = p_claim;
+    SELECT lane, requests INTO v_run FROM run_data
+    WHERE id = p_run AND claim_holds(p_run, p_claim);
     verdict := CASE WHEN NOT FOUND THEN 'fenced' WHEN v_run.requests >= p_most_requests
         THEN 'spent' END;
     IF verdict IS NOT NULL THEN
@@ -47,7 +48,7 @@ BEGIN
     IF p_most_requests IS NULL AND buckets = '{}' THEN
         SET LOCAL synchronous_commit = off;
     END IF;
-    UPDATE runs SET requests = requests + 1, owed_permit = false WHERE id = p_run;
+    UPDATE run_data SET requests = requests + 1, permitted_claim = p_claim WHERE id = p_run;
 END $$;
 
 -- Takes one permit from each of a lane's buckets, or takes none and returns when to ask again.

@@ -286,7 +286,7 @@ BEGIN
     INSERT INTO audit (event, actor, connector, instance, skill, run, writes)
     VALUES (CASE WHEN p_confirm THEN 'removal-confirmed' ELSE 'removal-dismissed' END, p_actor,
         v.connector, v.instance,
-        (SELECT l.skill FROM runs r JOIN lanes l ON l.id = r.lane WHERE r.id = p_run), p_run,
+        (SELECT l.skill FROM run_data r JOIN lanes l ON l.id = r.lane WHERE r.id = p_run), p_run,
         CASE WHEN p_confirm THEN json_build_object('added', v_tally.added, 'updated', 0,
             'removed', v_tally.removed, 'files', v_tally.files)::text END);
     PERFORM pg_notify('errand', 'finished');

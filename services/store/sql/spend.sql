@@ -24,7 +24,7 @@ BEGIN
     IF FOUND THEN
         RETURN;
     END IF;
-    SELECT turns INTO v_turns FROM runs WHERE id = p_run AND claim = p_claim;
+    SELECT turns INTO v_turns FROM run_data WHERE id = p_run AND claim_holds(p_run, p_claim);
     verdict := CASE WHEN NOT FOUND THEN 'fenced' WHEN v_turns >= p_turns THEN 'turns' END;
     IF verdict IS NOT NULL THEN
         RETURN;
@@ -32,7 +32,7 @@ BEGIN
 
     SELECT room.output, l.n, room.is_dollars, room.used INTO output, tightest, is_dollars, used
     FROM unnest(p_limits) WITH ORDINALITY l (run, scope, tokens, usd, n)
-    LEFT JOIN runs r ON r.id = l.run
+    LEFT JOIN run_data r ON r.id = l.run
     LEFT JOIN daily_spend d ON (d.day, d.scope) = (v_today, l.scope)
     CROSS JOIN LATERAL (VALUES
         (l.tokens - coalesce(r.tokens, d.tokens, 0) - p_input, false,
@@ -48,8 +48,8 @@ BEGIN
     output := coalesce(output, p_output);
     verdict := CASE
         WHEN EXISTS (
-            SELECT FROM model_calls c JOIN runs r ON (r.id, r.claim) = (c.run, c.claim)
-            WHERE NOT c.is_settled AND c.day = v_today
+            SELECT FROM model_calls c
+            WHERE NOT c.is_settled AND c.day = v_today AND claim_holds(c.run, c.claim)
                 AND ((p_limits[tightest]).scope = ANY (c.scopes)
                     OR (p_limits[tightest]).run = ANY (c.runs))
         ) THEN 'wait'
@@ -91,7 +91,7 @@ CREATE OR REPLACE FUNCTION spend_charge(
     SELECT p_call.day, unnest(p_call.scopes), p_tokens - p_call.tokens, p_usd - p_call.usd
     ON CONFLICT (day, scope) DO UPDATE SET tokens = s.tokens + excluded.tokens,
         usd = s.usd + excluded.usd;
-    UPDATE runs SET tokens = greatest(tokens + p_tokens - p_call.tokens, 0),
+    UPDATE run_data SET tokens = greatest(tokens + p_tokens - p_call.tokens, 0),
         usd = greatest(usd + p_usd - p_call.usd, 0),
         turns = turns + CASE WHEN id = p_call.run THEN p_turns ELSE 0 END
     WHERE id = ANY (p_call.runs);

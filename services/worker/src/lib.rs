@@ -57,6 +57,7 @@ impl Options {
 
 /// What the parts of one worker share.
 struct Worker {
+    id: uuid::Uuid,
     store: Store,
     client: errand_egress::Client,
     model_client: errand_egress::Client,
@@ -80,6 +81,7 @@ pub async fn run(
     let (has, in_flight, pacers) = Default::default();
     let model_client = client.trusting();
     let worker = Arc::new(Worker {
+        id: uuid::Uuid::new_v4(),
         store,
         client,
         model_client,

@@ -117,7 +117,10 @@ fn the_same_start_twice_sends_one_write_unless_the_warning_is_confirmed() {
     assert_eq!(errand.count("runs"), 4);
     let start = |body| server.post("/api/connectors/demo/skills/send/run", &OPERATOR, body).0;
     assert_eq!(start(r#"{"inputs":{"how":"else"}}"#), 200);
-    errand.sql("UPDATE runs SET state = 'succeeded', created_at = now() - interval '1 min'");
+    errand.sql(
+        "SELECT runs_stop(array_agg(id), 'succeeded', NULL) FROM run_data;
+        UPDATE run_data SET created_at = now() - interval '1 min'",
+    );
     assert_eq!(start(""), 200);
 }
 
@@ -261,13 +264,12 @@ fn progress_that_cannot_be_decoded_after_a_write_ends_an_mcp_or_llm_run_uncertai
     for skill in ["mcp", "llm"] {
         let id = errand.queue(skill);
         errand.sql(&format!(
-            "UPDATE runs SET (lane, version) = (SELECT lane, version FROM runs WHERE id = {id}),
-                state = 'queued', finished_at = NULL, run_at = now(), has_effect = true
+            "CREATE TABLE IF NOT EXISTS kept AS SELECT progress FROM runs WHERE id = 1;
+            UPDATE run_data SET (lane, version) = (SELECT lane, version FROM runs WHERE id = {id}),
+                run_at = now(), has_effect = true, progress = (TABLE kept)
             WHERE id = 1;
-            CREATE TABLE IF NOT EXISTS kept AS SELECT progress FROM runs WHERE id = 1;
-            UPDATE runs SET progress = (TABLE kept) WHERE id = 1;
-            UPDATE lanes SET paused_until = now();
-            DELETE FROM runs WHERE id = {id}"
+            DELETE FROM queue; DELETE FROM outcomes; DELETE FROM run_data WHERE id = {id};
+            UPDATE lanes SET paused_until = now(); SELECT queue_add('{{1}}')"
         ));
         let _worker = errand.start("worker");
         errand.await_state("1", "uncertain");

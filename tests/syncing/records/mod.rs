@@ -320,13 +320,10 @@ fn the_later_event_wins_in_whatever_order_their_runs_commit() {
         "c -i text=back",
     ];
     let ids = events.map(|event| errand.queue(&format!("event -i id={event}")));
-    errand.sql("UPDATE runs SET run_at = now() + interval '1 day'");
+    errand.sql("UPDATE queue SET run_at = now() + interval '1 day'");
     let _worker = errand.start("worker");
     for index in [0, 2, 1, 4, 3, 6, 5] {
-        errand.sql(&format!(
-            "UPDATE runs SET run_at = now() WHERE id = {}; NOTIFY errand, 'queued'",
-            ids[index]
-        ));
+        errand.sql(&format!("UPDATE queue SET run_at = now() WHERE run = {}", ids[index]));
         errand.await_state(&ids[index], "succeeded");
     }
     assert_eq!(

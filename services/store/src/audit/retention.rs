@@ -17,28 +17,30 @@ impl Store {
     pub async fn prune_runs(&self, cutoff: Time, after: RunId) -> Result<(i64, Option<RunId>)> {
         Ok(sqlx::query_as(
             "WITH RECURSIVE batch AS (
-                SELECT id, parent, created_at FROM runs WHERE id > $2 ORDER BY id LIMIT $3
+                SELECT id, parent, created_at FROM run_data WHERE id > $2 ORDER BY id LIMIT $3
             ),
             family AS (
-                SELECT id AS root, id FROM batch
-                WHERE created_at < $1 AND (SELECT true FROM runs WHERE id = batch.parent) IS NULL
+                SELECT id AS root, id FROM batch WHERE created_at < $1
+                    AND (parent IS NULL OR (SELECT true FROM run_data WHERE id = batch.parent) IS NULL)
                 UNION ALL
-                SELECT root, unnest(ARRAY(SELECT id FROM runs WHERE parent = family.id)) FROM family
+                SELECT root, unnest(ARRAY(SELECT id FROM run_data WHERE parent = family.id))
+                FROM family
             ), judged AS (
                 SELECT id, bool_and(coalesce((
                     SELECT finished_at < $1 AND CASE state
                         WHEN 'succeeded' THEN finished_at < coalesce(succeeded_at, 'infinity')
                         WHEN 'failed' THEN finished_at < coalesce(failed_at, 'infinity')
-                            AND (SELECT true FROM open_failures WHERE run = r.id) IS NULL
+                            AND (SELECT true FROM open_failures WHERE run = o.run) IS NULL
                         ELSE state = 'cancelled' END
-                    FROM runs r LEFT JOIN lane_health USING (lane) WHERE r.id = family.id
+                    FROM outcomes o LEFT JOIN lane_health USING (lane) WHERE o.run = family.id
                 ), false)) OVER (PARTITION BY root) AS is_over
                 FROM family
             ), pruned AS (
                 -- One that is being retried just now stays.
-                DELETE FROM runs WHERE id = ANY (ARRAY(SELECT id FROM judged WHERE is_over))
-                    AND finished_at < $1 RETURNING id
-            ), events AS (DELETE FROM run_events WHERE run = ANY (ARRAY(TABLE pruned)))
+                DELETE FROM outcomes WHERE run = ANY (ARRAY(SELECT id FROM judged WHERE is_over))
+                    AND finished_at < $1 RETURNING run
+            ), data AS (DELETE FROM run_data WHERE id = ANY (ARRAY(TABLE pruned))),
+            events AS (DELETE FROM run_events WHERE run = ANY (ARRAY(TABLE pruned)))
             SELECT (SELECT count(*) FROM pruned),
                 (SELECT max(id) FROM batch WHERE created_at < $1)",
         )

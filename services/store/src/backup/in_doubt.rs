@@ -17,27 +17,19 @@ pub(crate) async fn hold_writes(connection: &mut PgConnection, actor: &str) -> R
     // A run that waits for one of these would call it again.
     let uncertain = sqlx::query_scalar(
         "WITH RECURSIVE doubted AS (
-            SELECT id, parent, depth FROM runs
+            SELECT id, parent, depth FROM unfinished JOIN run_data ON id = run
             WHERE state IN ('queued', 'running') AND (has_effect OR version = ANY ($1))
             UNION SELECT r.id, r.parent, r.depth FROM doubted d
-            JOIN runs r ON r.id = d.parent AND d.depth > 0
-        ), held AS (
-            UPDATE runs SET state = 'uncertain', error = $2, finished_at = now(), claim = NULL,
-                lease_until = NULL, holds_lock = false, owed_permit = false, progress = NULL,
-                waiting_for = NULL
-            WHERE id IN (SELECT id FROM doubted) AND state IN ('queued', 'running')
-            RETURNING id, lane, version
+            JOIN run_data r ON r.id = d.parent AND d.depth > 0
         ), unapproved AS (
-            UPDATE runs SET notices = notices || $3::text WHERE state = 'awaiting_approval'
+            UPDATE run_data SET notices = notices || $3::text
+            WHERE id IN (SELECT run FROM approvals)
         ), ticks AS (
             UPDATE schedules SET fired_through = now(), next_at = now()
             FROM lanes l JOIN skills s ON (s.connector, s.id) = (l.connector, l.skill)
             WHERE l.id = lane AND s.version = ANY ($1)
         )
-        INSERT INTO audit (event, actor, connector, instance, skill, version, run, detail)
-        SELECT 'uncertain', $4, connector, instance, skill, version, held.id,
-            json_build_object('error', $2)
-        FROM held JOIN lanes l ON l.id = lane ORDER BY held.id RETURNING run",
+        SELECT unnest(runs_doubt(ARRAY(SELECT id FROM doubted), $2, $4))",
     )
     .bind(writers)
     .bind(UNCERTAIN)
@@ -46,7 +38,7 @@ pub(crate) async fn hold_writes(connection: &mut PgConnection, actor: &str) -> R
     .fetch_all(&mut *connection)
     .await?;
     sqlx::raw_sql(
-        "UPDATE runs SET lease_until = now() - interval '1 s' WHERE state = 'running';
+        "UPDATE claims SET lease_until = now() - interval '1 s';
         UPDATE saved_progress SET covers_writes = false;
         SELECT runs_rescue()",
     )
@@ -60,7 +52,8 @@ async fn versions_that_may_write(connection: &mut PgConnection) -> Result<Vec<St
     let sources: Vec<(String, String, String, String, String, String)> = sqlx::query_as(
         "SELECT version, connector, manifest, file, source, timezone FROM skill_versions
         WHERE version IN (
-            SELECT version FROM runs WHERE state IN ('queued', 'running')
+            SELECT version FROM unfinished JOIN run_data ON id = run
+            WHERE state IN ('queued', 'running')
             UNION SELECT version FROM skills WHERE schedule IS NOT NULL)",
     )
     .fetch_all(connection)

@@ -98,11 +98,15 @@ impl Store {
         });
         // An approval covers what a run would send under the old settings, so it must ask again.
         sqlx::query(
-            "UPDATE runs r SET state = 'awaiting_approval', approved_until = NULL, run_at = now(),
-                started_at = NULL, progress = NULL, holds_lock = false, waiting_for = NULL
-            FROM lanes l JOIN instances i ON (i.connector, i.name) = (l.connector, l.instance)
-            WHERE (i.connector, i.name) = ($1, $2) AND i.config <> $3 AND r.lane = l.id
-                AND state = 'queued' AND approved_until IS NOT NULL AND NOT has_effect",
+            "WITH taken AS (
+                DELETE FROM queue q
+                USING lanes l JOIN instances i ON (i.connector, i.name) = (l.connector, l.instance)
+                WHERE (i.connector, i.name) = ($1, $2) AND i.config <> $3 AND q.lane = l.id AND (
+                    SELECT approved_until IS NOT NULL AND NOT has_effect FROM run_data
+                    WHERE id = run)
+                RETURNING run
+            )
+            SELECT approvals_add(array_agg(run), true) FROM taken",
         )
         .bind(&instance.connector)
         .bind(&instance.name)

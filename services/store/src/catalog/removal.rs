@@ -83,10 +83,10 @@ impl Store {
     pub async fn cancel_runs_of(&self, instance: &Instance, actor: &str) -> Result<Vec<RunId>> {
         let Instance { connector, name } = instance;
         let unfinished = sqlx::query_scalar(
-            "SELECT id FROM runs
+            "SELECT run FROM unfinished
             WHERE lane IN (SELECT id FROM lanes WHERE connector = $1 AND $2 IN ('', instance))
-                AND (state IN ('queued', 'awaiting_approval')
-                    OR state = 'running' AND NOT cancel_requested)",
+                AND (state IN ('queued', 'awaiting_approval') OR state = 'running'
+                    AND NOT (SELECT cancel_requested FROM run_data WHERE id = run))",
         );
         for id in unfinished.bind(connector).bind(name).fetch_all(self.pool()).await? {
             match self.decide(id, Decision::Cancel, actor).await {
@@ -96,7 +96,7 @@ impl Store {
             }
         }
         let running = sqlx::query_scalar(
-            "SELECT id FROM runs WHERE state = 'running' AND lease_until > now()
+            "SELECT run FROM running WHERE lease_until > now()
                 AND lane IN (SELECT id FROM lanes WHERE connector = $1 AND $2 IN ('', instance))",
         );
         Ok(running.bind(connector).bind(name).fetch_all(self.pool()).await?)

@@ -90,7 +90,7 @@ impl Store {
             .await?;
         let lock_key = format!("{instance} cursor {name}");
         let holder: Option<RunId> =
-            sqlx::query_scalar("SELECT id FROM runs WHERE holds_lock AND lock_key = $1")
+            sqlx::query_scalar("SELECT id FROM run_data WHERE holds_lock AND lock_key = $1")
                 .bind(&lock_key)
                 .fetch_optional(&mut *transaction)
                 .await?;

@@ -61,8 +61,9 @@ impl Store {
         let RunFilter { instances, skill, state, trigger, is_open, before, limit } = filter;
         let before = before.unwrap_or(RunId(i64::MAX));
         if filter.is_empty() {
-            let latest =
-                sqlx::query_scalar("SELECT id FROM runs WHERE id < $1 ORDER BY id DESC LIMIT $2");
+            let latest = sqlx::query_scalar(
+                "SELECT id FROM run_data WHERE id < $1 ORDER BY id DESC LIMIT $2",
+            );
             return Ok(latest.bind(before).bind(limit).fetch_all(self.pool()).await?);
         }
         // The latest of each lane and state come from an index, so a rare one needs no long search.
@@ -72,26 +73,22 @@ impl Store {
                 SELECT id FROM lanes WHERE ($1::text IS NULL OR connector = $1)
                     AND ($2::text IS NULL OR instance = $2) AND ($3::text IS NULL OR skill = $3)
             )
-            SELECT ended.id
+            SELECT ended.run
             FROM wanted, unnest(ARRAY['succeeded', 'failed', 'cancelled']) ending, LATERAL (
-                SELECT id FROM runs
-                WHERE state IN ('succeeded', 'failed', 'cancelled') AND lane = wanted.id
-                    AND state >= ending AND (state, id) < (ending, $6)
-                    AND ($5::text IS NULL OR split_part(actor, ':', 1) = $5)
-                ORDER BY state DESC, id DESC LIMIT $7
+                SELECT run FROM outcomes
+                WHERE lane = wanted.id AND state >= ending AND (state, run) < (ending, $6)
+                    AND ($5::text IS NULL
+                        OR (SELECT split_part(actor, ':', 1) FROM run_data WHERE id = run) = $5)
+                ORDER BY state DESC, run DESC LIMIT $7
             ) ended WHERE ending = coalesce($4, ending) AND NOT $8
             UNION ALL
-            SELECT run FROM open_failures
-            WHERE $8 AND coalesce($4, 'failed') = 'failed' AND lane = ANY (ARRAY(TABLE wanted))
-                AND run < $6 AND ($5::text IS NULL
-                    OR (SELECT split_part(actor, ':', 1) FROM runs WHERE id = run) = $5)
-            UNION ALL
-            SELECT id + 0 FROM runs
-            WHERE (state = 'queued' OR state = 'running'
-                OR state IN ('awaiting_approval', 'uncertain'))
-                AND ($4::text IS NULL OR state = $4) AND lane = ANY (ARRAY(TABLE wanted))
-                AND id + 0 < $6 AND NOT $8
-                AND ($5::text IS NULL OR split_part(actor, ':', 1) = $5)
+            SELECT run + 0 FROM (
+                SELECT run, lane, 'failed' AS state FROM open_failures WHERE $8
+                UNION ALL SELECT run, lane, state FROM unfinished WHERE NOT $8
+            ) others
+            WHERE state = coalesce($4, state) AND lane = ANY (ARRAY(TABLE wanted)) AND run + 0 < $6
+                AND ($5::text IS NULL
+                    OR (SELECT split_part(actor, ':', 1) FROM run_data WHERE id = run) = $5)
             ORDER BY 1 DESC LIMIT $7",
         )
         .persistent(false)
@@ -115,7 +112,7 @@ impl Store {
     /// The latest runs that `parent` called, or that followed it.
     pub async fn children(&self, parent: RunId, limit: i64) -> Result<Vec<RunLine>> {
         let ids = sqlx::query_scalar(
-            "SELECT id FROM runs WHERE parent = $1 ORDER BY id + 0 DESC LIMIT $2",
+            "SELECT id FROM run_data WHERE parent = $1 ORDER BY id + 0 DESC LIMIT $2",
         );
         self.lines_of(&ids.bind(parent).bind(limit).fetch_all(self.pool()).await?).await
     }

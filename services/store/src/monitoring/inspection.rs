@@ -56,14 +56,14 @@ impl Store {
     pub async fn overdue(&self) -> Result<Overdue> {
         Ok(sqlx::query_as(
             "SELECT (
-                SELECT count(*) FROM runs
-                WHERE state = 'queued' AND run_at < now() - interval '1 min' AND lane NOT IN (
+                SELECT count(*) FROM queue
+                WHERE run_at < now() - interval '1 min' AND lane NOT IN (
                     SELECT id FROM lanes l, holds_on(l.connector, l.instance, l.skill))
             ) AS runs,
                 (
                     SELECT count(*) FROM schedules WHERE next_at < now() - interval '1 min'
                 ) AS schedules,
-                (SELECT count(*) FROM runs WHERE state = 'uncertain') AS uncertain",
+                (SELECT count(*) FROM outcomes WHERE state = 'uncertain') AS uncertain",
         )
         .fetch_one(self.pool())
         .await?)

@@ -59,20 +59,16 @@ impl Store {
     }
 
     pub async fn unfinished(&self) -> Result<Vec<Unfinished>> {
-        // Each condition is that of a partial index.
         Ok(sqlx::query_as(
             "SELECT connector, state, sum(runs)::bigint AS runs,
                 greatest(extract(epoch FROM now() - min(oldest) FILTER (WHERE NOT EXISTS (
                     SELECT FROM holds_on(l.connector, l.instance, l.skill)
                 ))), 0)::float8 AS oldest_seconds
             FROM (
-                SELECT lane, 'queued' AS state, count(*) AS runs, min(run_at) AS oldest FROM runs
-                WHERE state = 'queued' GROUP BY lane
-                UNION ALL SELECT lane, 'running', count(*), NULL FROM runs WHERE state = 'running'
-                GROUP BY lane
-                UNION ALL SELECT lane, state, count(*), NULL FROM runs
-                WHERE state IN ('awaiting_approval', 'uncertain') GROUP BY lane, state
-            ) unfinished JOIN lanes l ON l.id = lane GROUP BY connector, state",
+                SELECT lane, state, count(*) AS runs,
+                    CASE state WHEN 'queued' THEN min(run_at) END AS oldest
+                FROM unfinished GROUP BY lane, state
+            ) counted JOIN lanes l ON l.id = lane GROUP BY connector, state",
         )
         .fetch_all(self.pool())
         .await?)

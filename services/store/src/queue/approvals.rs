@@ -17,8 +17,8 @@ impl Store {
     /// `None` unless the run awaits approval.
     pub async fn pending(&self, run: RunId) -> Result<Option<Pending>> {
         Ok(sqlx::query_as(
-            "SELECT payload, config, run_at + approval_lifetime AS expires_at FROM runs r
-            JOIN lanes l ON l.id = r.lane
+            "SELECT payload, config, greatest(run_at + approval_lifetime, not_before) AS expires_at
+            FROM runs r JOIN lanes l ON l.id = r.lane
             JOIN instances i ON (i.connector, i.name) = (l.connector, l.instance)
             WHERE r.id = $1 AND state = 'awaiting_approval'",
         )
@@ -34,7 +34,7 @@ impl Store {
             "SELECT i.autonomy, EXISTS (
                 SELECT FROM standing_approvals
                 WHERE lane = r.lane AND version IN (r.version, s.version))
-            FROM runs r JOIN lanes l ON l.id = r.lane
+            FROM run_data r JOIN lanes l ON l.id = r.lane
             JOIN instances i ON (i.connector, i.name) = (l.connector, l.instance)
             JOIN skills s ON (s.connector, s.id) = (l.connector, l.skill)
             WHERE r.id = $1",
@@ -48,44 +48,28 @@ impl Store {
 
     /// Hands back a claimed run that has made no write, to wait for approval and start afresh.
     pub async fn ask_for_approval(&self, claim: Claim) -> Result<()> {
-        sqlx::query(
-            "WITH held AS (
-                UPDATE runs SET
-                    state = CASE WHEN cancel_requested THEN 'cancelled'
-                        ELSE 'awaiting_approval' END,
-                    finished_at = CASE WHEN cancel_requested THEN now() END,
-                    run_at = now(), started_at = NULL, attempts = attempts - 1, claim = NULL,
-                    lease_until = NULL, holds_lock = false, owed_permit = false, progress = NULL
-                WHERE id = $1 AND claim = $2 RETURNING id
-            )
-            SELECT pg_notify('errand', 'finished') FROM held",
-        )
-        .bind(claim.run)
-        .bind(claim.token)
-        .execute(self.pool())
-        .await?;
+        let ask = sqlx::query("SELECT run_ask_approval($1, $2)");
+        ask.bind(claim.run).bind(claim.token).execute(self.pool()).await?;
         Ok(())
     }
 
     /// Whether the run sent requests under a release that took every skill with no `op` for a read.
     pub async fn predates_inferred_op(&self, run: RunId) -> Result<bool> {
-        let flag = sqlx::query_scalar("SELECT predates_inferred_op FROM runs WHERE id = $1");
+        let flag = sqlx::query_scalar("SELECT predates_inferred_op FROM run_data WHERE id = $1");
         Ok(flag.bind(run).fetch_one(self.pool()).await?)
     }
 
     /// Cancels the runs that have waited for approval for too long.
     pub async fn expire_approvals(&self) -> Result<()> {
         sqlx::query(
-            "WITH expired AS (
-                UPDATE runs r SET state = 'cancelled', finished_at = now(),
-                    error = 'nobody approved it in time; `errand runs retry` asks again'
-                FROM lanes l JOIN instances i ON (i.connector, i.name) = (l.connector, l.instance)
-                WHERE state = 'awaiting_approval' AND l.id = r.lane
-                    AND run_at + approval_lifetime < now() AND clock_is_checked()
-                RETURNING l.connector, l.instance, l.skill, r.version, r.id
-            )
-            INSERT INTO audit (connector, instance, skill, version, run, event, actor)
-            SELECT expired.*, 'expired', 'errand' FROM expired, pg_notify('errand', 'finished')",
+            "SELECT runs_stop(ARRAY(
+                SELECT run FROM approvals a JOIN lanes l ON l.id = a.lane
+                JOIN instances i ON (i.connector, i.name) = (l.connector, l.instance)
+                WHERE since + approval_lifetime < now() AND clock_is_checked()
+                    AND (SELECT not_before > now() FROM run_data WHERE id = run) IS NOT TRUE
+                FOR UPDATE OF a SKIP LOCKED
+            ), 'cancelled', 'nobody approved it in time; `errand runs retry` asks again',
+                'expired', 'errand')",
         )
         .execute(self.pool())
         .await?;

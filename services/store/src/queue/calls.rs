@@ -33,11 +33,11 @@ impl Store {
         Ok(sqlx::query_as(
             "WITH RECURSIVE chain AS (
                 SELECT id, parent, depth, lane, version, kind, actor, inputs, true AS is_waiting
-                FROM runs WHERE id = $1
+                FROM run_data WHERE id = $1
                 UNION ALL
                 SELECT r.id, r.parent, r.depth, r.lane, r.version, r.kind, r.actor, r.inputs,
                     chain.is_waiting AND chain.depth > 0
-                FROM chain JOIN runs r ON r.id = chain.parent
+                FROM chain JOIN run_data r ON r.id = chain.parent
                     AND (chain.depth > 0 OR chain.kind = 'after')
             )
             SELECT chain.*, connector, instance, skill
@@ -50,7 +50,7 @@ impl Store {
 
     /// The queued runs that some run waits for.
     pub async fn called_runs(&self) -> Result<Vec<RunId>> {
-        let runs = sqlx::query_scalar("SELECT id FROM runs WHERE depth > 0 AND state = 'queued'");
+        let runs = sqlx::query_scalar("SELECT run FROM queue WHERE is_called");
         Ok(runs.fetch_all(self.pool()).await?)
     }
 }

@@ -18,11 +18,9 @@ pub struct Claim {
 }
 
 /// A run as it was claimed. Its JSON is still text, so that a bad value fails only its own run.
-#[derive(Debug, Clone, sqlx::FromRow)]
+#[derive(Debug, Clone)]
 pub struct Claimed {
-    #[sqlx(flatten)]
     pub claim: Claim,
-    #[sqlx(flatten)]
     pub address: Address,
     pub lane: Lane,
     pub version: String,
@@ -53,8 +51,9 @@ pub struct Claimed {
     pub outage: Option<String>,
     /// Whether it has done nothing yet, and its skill has changed since it was queued.
     pub is_outdated: bool,
-    #[sqlx(rename = "light")]
     pub no_io: bool,
+    /// Whether no rate or pause stood in the way of a request at this claim.
+    pub has_permit: bool,
     /// Whether some skill runs `after` this one.
     pub followed: bool,
     /// The `traceparent` under which it was queued.
@@ -86,6 +85,7 @@ impl Claimed {
 /// What a worker can take on.
 #[derive(Debug, Clone, Copy)]
 pub struct Room<'a> {
+    pub worker: Uuid,
     pub slots: usize,
     /// How many of the slots are kept from skills under a rate that already have a run going.
     pub reserved: usize,
@@ -98,57 +98,136 @@ pub struct Room<'a> {
     pub only: Option<&'a [RunId]>,
 }
 
+/// What one call of [`Store::claim`] took, and what it left.
+#[derive(Debug)]
+pub struct Claims {
+    /// Oldest first.
+    pub runs: Vec<Claimed>,
+    /// How long until a run that is waiting may become ready.
+    pub wake_in: Option<Duration>,
+    /// Whether runs that are due were left, for want of a slot, a lock or room in a budget.
+    pub has_more: bool,
+}
+
+/// A claim that still holds.
+#[derive(Debug, Clone, Copy, sqlx::FromRow)]
+pub struct Renewal {
+    #[sqlx(flatten)]
+    pub claim: Claim,
+    /// False if its lease could not be extended this time.
+    pub is_renewed: bool,
+    pub is_cancelled: bool,
+}
+
+/// A row of `runs_claim`: what the runs of one claim have in common, and then the runs.
+#[derive(sqlx::FromRow)]
+struct ClaimRow {
+    token: Uuid,
+    claimed_at: Time,
+    as_of: Time,
+    lane: Lane,
+    #[sqlx(flatten)]
+    address: Address,
+    config: String,
+    version: String,
+    light: bool,
+    followed: bool,
+    outage: Option<String>,
+    has_permit: bool,
+    runs: Vec<RunRow>,
+}
+
+#[derive(sqlx::Type)]
+#[sqlx(type_name = "claimed_run")]
+struct RunRow {
+    id: RunId,
+    created_at: Time,
+    run_at: Time,
+    started_at: Option<Time>,
+    arrived_at: Option<Time>,
+    approved_until: Option<Time>,
+    depth: i32,
+    failures: i32,
+    has_effect: bool,
+    is_awaited: bool,
+    /// `None` if it is the skill's current one.
+    version: Option<String>,
+    kind: RunKind,
+    inputs: String,
+    payload: Option<String>,
+    progress: Option<Vec<u8>>,
+    trace: Option<String>,
+}
+
+impl ClaimRow {
+    fn into_runs(mut self) -> impl Iterator<Item = Claimed> {
+        std::mem::take(&mut self.runs).into_iter().map(move |run| Claimed {
+            claim: Claim { run: run.id, token: self.token },
+            address: self.address.clone(),
+            lane: self.lane,
+            is_outdated: run.version.is_some()
+                && run.progress.is_none()
+                && !run.has_effect
+                && run.approved_until.is_none(),
+            version: run.version.unwrap_or_else(|| self.version.clone()),
+            kind: run.kind,
+            depth: run.depth,
+            inputs: run.inputs,
+            payload: run.payload,
+            config: self.config.clone(),
+            created_at: run.created_at,
+            arrived_at: run.arrived_at.unwrap_or(run.created_at),
+            as_of: self.as_of,
+            run_at: run.run_at,
+            started_at: run.started_at.unwrap_or(self.claimed_at),
+            claimed_at: self.claimed_at,
+            approved_until: run.approved_until,
+            failures: run.failures,
+            has_effect: run.has_effect,
+            is_awaited: run.is_awaited,
+            outage: self.outage.clone(),
+            no_io: self.light,
+            has_permit: self.has_permit,
+            followed: self.followed,
+            trace: run.trace,
+            progress: run.progress,
+        })
+    }
+}
+
 impl Store {
-    /// The runs claimed, and how long until one that is waiting may become ready.
-    pub async fn claim(
-        &self,
-        room: &Room<'_>,
-        lease: Duration,
-    ) -> Result<(Vec<Claimed>, Option<Duration>)> {
+    pub async fn claim(&self, room: &Room<'_>, lease: Duration) -> Result<Claims> {
         let mut rows = sqlx::query(
-            "SELECT *, now() AS claimed_at,
-                CASE WHEN id IS NOT NULL THEN (SELECT logical_now()) END AS as_of,
+            "SELECT *, CASE WHEN token IS NOT NULL THEN (SELECT logical_now()) END AS as_of,
                 extract(epoch FROM wake_at - clock_timestamp())::float8 AS wake_in
-            FROM runs_claim($1, $2 * interval '1 s', $3, $4, $5, $6, $7, $8)",
+            FROM runs_claim($1, $2 * interval '1 s', $3, $4, $5, $6, $7)",
         )
-        .bind(Uuid::new_v4())
+        .bind(room.worker)
         .bind(lease.as_secs_f64())
-        .bind(room.slots as i32)
+        .bind([room.slots as i32, room.no_io_slots as i32])
         .bind(room.reserved as i32)
-        .bind(room.no_io_slots as i32)
         .bind(room.has)
         .bind(room.only)
         .bind([room.bytes as i64, room.no_io_bytes as i64])
         .fetch_all(self.pool())
         .await?;
-        let wake_in: Option<f64> =
-            rows.pop().map(|last| last.try_get("wake_in")).transpose()?.flatten();
-        let mut claimed = rows.iter().map(Claimed::from_row).collect::<Result<Vec<_>, _>>()?;
-        claimed.sort_by_key(|run| run.claim.run);
-        Ok((claimed, wake_in.map(seconds)))
+        let last = rows.pop().ok_or(sqlx::Error::RowNotFound)?;
+        let mut runs = Vec::new();
+        for row in rows {
+            runs.extend(ClaimRow::from_row(&row)?.into_runs());
+        }
+        runs.sort_by_key(|run| run.claim.run);
+        let wake_in = last.try_get::<Option<f64>, _>("wake_in")?.map(seconds);
+        Ok(Claims { runs, wake_in, has_more: last.try_get("has_more")? })
     }
 
-    /// Extends the leases, and gives the claims that still hold, each with whether someone has
-    /// asked to cancel its run.
-    pub async fn renew(&self, claims: &[Claim], lease: Duration) -> Result<Vec<(Claim, bool)>> {
+    /// Extends the leases of all the runs that a worker has in hand.
+    pub async fn renew(&self, claims: &[Claim], lease: Duration) -> Result<Vec<Renewal>> {
         let (runs, tokens): (Vec<RunId>, Vec<Uuid>) =
             claims.iter().map(|claim| (claim.run, claim.token)).unzip();
-        // A run that is locked is committing, and the rescuer passes over it too.
-        let rows: Vec<(RunId, Uuid, bool)> = sqlx::query_as(
-            "WITH renewed AS (
-                UPDATE runs SET lease_until = clock_timestamp() + $3 * interval '1 s'
-                WHERE id = ANY (ARRAY(
-                    SELECT id FROM runs WHERE id = ANY ($1) AND claim = ANY ($2)
-                    FOR UPDATE SKIP LOCKED))
-            )
-            SELECT id, claim, cancel_requested FROM runs WHERE id = ANY ($1) AND claim = ANY ($2)",
-        )
-        .bind(runs)
-        .bind(tokens)
-        .bind(lease.as_secs_f64())
-        .fetch_all(&self.0.control)
-        .await?;
-        Ok(rows.into_iter().map(|(run, token, cancel)| (Claim { run, token }, cancel)).collect())
+        let renewals = sqlx::query_as("SELECT * FROM claims_renew($1, $2, $3 * interval '1 s')");
+        let renewals = renewals.bind(runs).bind(tokens).bind(lease.as_secs_f64());
+        Ok(renewals.fetch_all(&self.0.control).await?)
     }
 
     /// Requeues the runs whose leases have run out, and says how many there were.
@@ -178,14 +257,12 @@ impl Store {
     pub async fn mark_effect(&self, claim: Claim, has_effect: bool) -> Result<()> {
         // Without the lock, the mark could land on a run that the rescuer has just requeued.
         let marked = sqlx::query(
-            "WITH RECURSIVE own AS (
-                SELECT id, parent, kind FROM runs WHERE id = $1 AND claim = $2 FOR UPDATE
-            ), chain AS (
-                SELECT * FROM own
+            "WITH RECURSIVE chain AS (
+                SELECT id, parent, kind FROM run_data WHERE id = $1 AND claim_lock($1, $2)
                 UNION ALL SELECT r.id, r.parent, r.kind
-                FROM chain JOIN runs r ON r.id = chain.parent AND chain.kind = 'call' AND $3
+                FROM chain JOIN run_data r ON r.id = chain.parent AND chain.kind = 'call' AND $3
             )
-            UPDATE runs SET has_effect = $3 WHERE id = ANY (ARRAY(SELECT id FROM chain))",
+            UPDATE run_data SET has_effect = $3 WHERE id = ANY (ARRAY(SELECT id FROM chain))",
         )
         .bind(claim.run)
         .bind(claim.token)
@@ -203,8 +280,8 @@ impl Store {
         new: &crate::NewRun,
     ) -> Result<Option<(String, String)>> {
         Ok(sqlx::query_as(
-            "UPDATE runs SET version = $3, inputs = $4
-            WHERE id = $1 AND claim = $2 AND lock_key IS NOT DISTINCT FROM $5
+            "UPDATE run_data SET version = $3, inputs = $4
+            WHERE id = $1 AND claim_holds($1, $2) AND lock_key IS NOT DISTINCT FROM $5
                 AND NOT predates_inferred_op
             RETURNING version, inputs",
         )
@@ -220,8 +297,8 @@ impl Store {
     /// Adds something that the operator should know to the run, once.
     pub async fn add_notice(&self, claim: Claim, text: &str) -> Result<()> {
         sqlx::query(
-            "UPDATE runs SET notices = notices || $3::text
-            WHERE id = $1 AND claim = $2 AND $3 <> ALL (coalesce(notices, '{}'))",
+            "UPDATE run_data SET notices = notices || $3::text
+            WHERE id = $1 AND claim_holds($1, $2) AND $3 <> ALL (coalesce(notices, '{}'))",
         )
         .bind(claim.run)
         .bind(claim.token)
@@ -232,7 +309,7 @@ impl Store {
     }
 
     pub async fn has_effect(&self, run: RunId) -> Result<bool> {
-        Ok(sqlx::query_scalar("SELECT has_effect FROM runs WHERE id = $1")
+        Ok(sqlx::query_scalar("SELECT has_effect FROM run_data WHERE id = $1")
             .bind(run)
             .fetch_one(self.pool())
             .await?)

@@ -67,6 +67,8 @@ pub struct Completion {
     pub transition: Transition,
     /// The count to hold against the budget of attempts from now on.
     pub failures: i32,
+    /// The requests that the database has not counted, since it was asked for no permit.
+    pub uncounted_requests: i32,
     /// For the audit entry: the credentials' names, the hosts called and the spend.
     pub detail: Value,
 }
@@ -96,6 +98,12 @@ struct CompletionColumns {
     /// Filled in by the commit.
     writes: Option<String>,
     is_over_daily_budget: bool,
+    requests: i32,
+    /// These too are filled in by the commit.
+    added: Option<i64>,
+    updated: Option<i64>,
+    removed: Option<i64>,
+    files: Option<Vec<String>>,
 }
 
 #[derive(Clone, sqlx::Type)]
@@ -157,7 +165,7 @@ impl Store {
     pub fn prepare_finish(
         &self,
         run: &Claimed,
-        Completion { transition, failures, detail }: Completion,
+        Completion { transition, failures, uncounted_requests, detail }: Completion,
     ) -> CompletionRow {
         let Claim { run: id, token } = run.claim;
         let outcome = CompletionColumns {
@@ -174,6 +182,11 @@ impl Store {
             detail: detail.to_string(),
             writes: None,
             is_over_daily_budget: false,
+            requests: uncounted_requests,
+            added: None,
+            updated: None,
+            removed: None,
+            files: None,
         };
         let mut finish = CompletionRow { outcome, writes: None, followers: Vec::new() };
         let row = &mut finish.outcome;

@@ -1,4 +1,4 @@
-//! What the operator can do to a run. Each decision is one statement with its audit entry.
+//! What the operator can do to a run. See `sql/decisions.sql`.
 
 use serde::Serialize;
 
@@ -28,92 +28,61 @@ pub struct Disposition {
 }
 
 impl Decision {
-    /// The audit event, the states that allow it, and the state that follows.
-    fn rule(self) -> (&'static str, &'static [State], State) {
+    /// What it is called, and the states that allow it.
+    fn rule(self) -> (&'static str, &'static [State]) {
         use State::*;
         match self {
-            Self::Approve => ("approved", &[AwaitingApproval], Queued),
-            Self::Reject => ("rejected", &[AwaitingApproval], Cancelled),
-            Self::Cancel => ("cancelled", &[Queued, AwaitingApproval, Running], Cancelled),
-            Self::Resolve { succeeded: true } => ("resolved", &[Uncertain, Failed], Succeeded),
-            Self::Resolve { succeeded: false } => ("resolved", &[Uncertain], Failed),
+            Self::Approve => ("approved", &[AwaitingApproval]),
+            Self::Reject => ("rejected", &[AwaitingApproval]),
+            Self::Cancel => ("cancelled", &[Queued, AwaitingApproval, Running]),
+            Self::Resolve { succeeded: true } => ("resolved", &[Uncertain, Failed]),
+            Self::Resolve { succeeded: false } => ("resolved", &[Uncertain]),
         }
     }
 }
 
-macro_rules! decide {
-    ($changes:literal) => {
-        concat!(
-            "WITH decided AS (
-                UPDATE runs SET ",
-            $changes,
-            " WHERE id = $1 AND state = ANY ($2) RETURNING *
-                )
-            INSERT INTO audit (event, actor, connector, instance, skill, version, run, detail)
-            SELECT CASE WHEN state = 'running' THEN 'cancel-requested' ELSE $4 END, $5,
-                connector, instance, skill, version, r.id, json_build_object('state', state)
-            FROM decided r JOIN lanes l ON l.id = r.lane,
-                pg_notify('errand',
-                    CASE state WHEN 'running' THEN 'cancel' WHEN 'queued' THEN 'queued'
-                    ELSE 'finished' END)"
-        )
-    };
-}
-
 impl Store {
     pub async fn decide(&self, id: RunId, decision: Decision, actor: &str) -> Result<()> {
-        let (event, allowed, next) = decision.rule();
-        let query = match decision {
-            Decision::Approve => sqlx::query(decide!(
-                "state = $3, is_rejected = false, run_at = now(), approved_until = now() + (
-                    SELECT approval_lifetime FROM lanes l JOIN instances i
-                        ON (i.connector, i.name) = (l.connector, l.instance) WHERE l.id = lane)"
-            )),
-            Decision::Resolve { .. } => sqlx::query(decide!(
-                "state = $3, is_resolved = true, error = CASE WHEN $3 = 'failed' THEN error END"
-            )),
-            Decision::Reject => sqlx::query(decide!(
-                "state = $3, is_rejected = true, error = 'the operator rejected it',
-                finished_at = now(), waiting_for = NULL"
-            )),
-            Decision::Cancel => sqlx::query(decide!(
-                "cancel_requested = true,
-                state = CASE WHEN state = 'running' THEN state ELSE $3 END,
-                finished_at = CASE WHEN state <> 'running' THEN now() END, holds_lock = holds_lock
-                    AND state = 'running',
-                progress = NULL, waiting_for = NULL"
-            )),
-        };
-        let query = query.bind(id).bind(names(allowed)).bind(next).bind(event).bind(actor);
-        if query.execute(self.pool()).await?.rows_affected() == 1 {
-            if matches!(decision, Decision::Resolve { succeeded: true }) {
-                let lane = sqlx::query_scalar("SELECT lane FROM runs WHERE id = $1").bind(id);
-                let lanes: Vec<Lane> = lane.fetch_all(self.pool()).await?;
-                self.forgive(&lanes).await?;
+        let (event, allowed) = decision.rule();
+        // It misses a run that is just moving between two states that both allow it.
+        while !self.try_decision(id, decision, actor).await? {
+            let run = self.run(id).await?;
+            if !allowed.contains(&run.state) {
+                return Err(wrong_state(&run, event, allowed));
             }
-            return Ok(());
         }
-        Err(wrong_state(&self.run(id).await?, event, allowed))
+        if matches!(decision, Decision::Resolve { succeeded: true }) {
+            let lane = sqlx::query_scalar("SELECT lane FROM run_data WHERE id = $1").bind(id);
+            let lanes: Vec<Lane> = lane.fetch_all(self.pool()).await?;
+            self.forgive(&lanes).await?;
+        }
+        Ok(())
+    }
+
+    async fn try_decision(&self, id: RunId, decision: Decision, actor: &str) -> Result<bool> {
+        let query = match decision {
+            Decision::Approve => sqlx::query_scalar("SELECT run_approve($1, $2)"),
+            Decision::Reject => sqlx::query_scalar("SELECT run_reject($1, $2)"),
+            Decision::Cancel => sqlx::query_scalar("SELECT run_cancel($1, $2)"),
+            Decision::Resolve { succeeded: true } => {
+                sqlx::query_scalar("SELECT run_resolve($1, 'succeeded', $2)")
+            }
+            Decision::Resolve { succeeded: false } => {
+                sqlx::query_scalar("SELECT run_resolve($1, 'failed', $2)")
+            }
+        };
+        Ok(query.bind(id).bind(actor).fetch_one(self.pool()).await?)
     }
 
     /// Ends a queued run's backoff, and puts it ahead of webhooks and schedules. Its budgets hold.
     /// In an outage it is the next probe, but of many such runs only one every few seconds is.
     pub async fn run_now(&self, id: RunId, intent: Intent, actor: &str) -> Result<()> {
-        let query = sqlx::query(decide!(
-            "state = $3, run_at = least(run_at, now()), priority = least(priority, 1),
-            waiting_for = NULL"
-        ));
-        let allowed = [State::Queued];
-        let query = query.bind(id).bind(names(&allowed)).bind(State::Queued).bind("run-now");
-        if query.bind(actor).execute(self.pool()).await?.rows_affected() == 1 {
+        let hasten = sqlx::query_scalar::<_, bool>("SELECT run_hasten($1, $2)");
+        if hasten.bind(id).bind(actor).fetch_one(self.pool()).await? {
             sqlx::query(
-                "WITH chosen AS (
-                    UPDATE outage_lanes SET next_probe = $1
-                    WHERE lane = (SELECT lane FROM runs WHERE id = $1)
-                        AND NOT ($2 AND coalesce(probed_at > now() - interval '5 s', false))
-                    RETURNING lane
-                )
-                SELECT pg_notify('errand', 'queued') FROM chosen",
+                "UPDATE outage_lanes SET next_probe = $1
+                WHERE lane = (SELECT lane FROM run_data WHERE id = $1)
+                    AND NOT ($2 AND coalesce(probed_at > now() - interval '5 s', false))",
             )
             .bind(id)
             .bind(intent == Intent::InBulk)
@@ -124,7 +93,7 @@ impl Store {
         // A worker has just claimed it, which is what was asked for.
         let run = self.run(id).await?;
         if run.state == State::Cancelled {
-            return Err(wrong_state(&run, "run now", &allowed));
+            return Err(wrong_state(&run, "run now", &[State::Queued]));
         }
         Ok(())
     }

@@ -53,7 +53,7 @@ impl Store {
     pub async fn note_resent(&self, run: RunId) -> Result<()> {
         let notice =
             "an earlier delivery had the same signed content, so this may repeat its write";
-        sqlx::query("UPDATE runs SET notices = notices || $2::text WHERE id = $1")
+        sqlx::query("UPDATE run_data SET notices = notices || $2::text WHERE id = $1")
             .bind(run)
             .bind(notice)
             .execute(self.pool())

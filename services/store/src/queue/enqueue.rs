@@ -10,7 +10,16 @@ use sqlx::PgConnection;
 
 use crate::batch::Batch;
 use crate::catalog::needs_approval;
-use crate::{Claimed, Lane, Result, RunId, State, Store, Target, json};
+use crate::{Claimed, Lane, Result, RunId, State, Store, Target, Time, json};
+
+/// In the database a lower priority goes first. A caller's priority moves a run by whole sets of
+/// these classes; the first of a set is for runs that resume.
+pub(super) const CLASSES: i32 = 4;
+const ON_DEMAND: i32 = 1;
+pub(super) const WEBHOOK: i32 = 2;
+const SCHEDULED: i32 = 3;
+/// What a run already waits for goes before anything else.
+const CALLED: i32 = -1_000_000;
 
 /// Who or what starts a run.
 #[derive(Debug, Clone, Copy)]
@@ -70,7 +79,7 @@ pub struct NewRun {
     lane: Lane,
     pub(crate) version: String,
     pub(crate) state: State,
-    priority: i32,
+    pub(super) priority: i32,
     actor: String,
     pub(crate) parent: Option<RunId>,
     pub(crate) inputs: String,
@@ -82,10 +91,17 @@ pub struct NewRun {
     depth: i32,
     trace: Option<String>,
     is_attended: bool,
-    kind: RunKind,
-    is_awaited: bool,
+    pub(super) kind: RunKind,
+    pub(super) is_awaited: bool,
     /// Why it fails at once.
     error: Option<String>,
+    id: Option<RunId>,
+    pub(super) run_at: Option<Time>,
+    pub(super) delay_seconds: Option<f64>,
+    pub(super) key: Option<String>,
+    pub(super) is_ordered: bool,
+    pub(super) debounce_seconds: Option<f64>,
+    pub(super) max_wait_seconds: Option<f64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -120,7 +136,7 @@ impl Target {
     }
 
     /// A run that fails with `error` as it is made. It is for a trigger that has no caller to
-    /// refuse, whose work would otherwise be dropped unseen. Enqueue it in a transaction.
+    /// refuse, whose work would otherwise be dropped unseen.
     pub fn refuse(&self, inputs: &Object, origin: Trigger, error: &Invalid) -> NewRun {
         let folder = match origin {
             Trigger::Schedule { folder, .. } => Some(folder),
@@ -141,20 +157,21 @@ impl Target {
         let skill = &self.definition.skill;
         let (kind, priority, actor) = match origin {
             Trigger::Command { actor, .. } | Trigger::Api { actor } => {
-                (RunKind::Operator, 1, actor.to_owned())
+                (RunKind::Operator, ON_DEMAND, actor.to_owned())
             }
-            Trigger::Agent { actor } => (RunKind::Agent, 1, actor.to_owned()),
-            Trigger::Webhook { scheme } => (RunKind::Webhook, 2, format!("webhook:{scheme}")),
-            Trigger::Watch => (RunKind::Watch, 2, "watch".into()),
-            Trigger::After { run } => (RunKind::After, 2, format!("after:{run}")),
-            // What a run already waits for goes before anything else.
+            Trigger::Agent { actor } => (RunKind::Agent, ON_DEMAND, actor.to_owned()),
+            Trigger::Webhook { scheme } => (RunKind::Webhook, WEBHOOK, format!("webhook:{scheme}")),
+            Trigger::Watch => (RunKind::Watch, WEBHOOK, "watch".into()),
+            Trigger::After { run } => (RunKind::After, WEBHOOK, format!("after:{run}")),
             Trigger::Call { caller, is_hook } if is_hook || caller.is_in_hook() => {
-                (RunKind::Hook, -1, format!("hook:{}", caller.claim.run))
+                (RunKind::Hook, CALLED, format!("hook:{}", caller.claim.run))
             }
             Trigger::Call { caller, .. } => {
-                (RunKind::Call, -1, format!("run:{}", caller.claim.run))
+                (RunKind::Call, CALLED, format!("run:{}", caller.claim.run))
             }
-            Trigger::Schedule { tick, .. } => (RunKind::Schedule, 3, format!("schedule:{tick}")),
+            Trigger::Schedule { tick, .. } => {
+                (RunKind::Schedule, SCHEDULED, format!("schedule:{tick}"))
+            }
         };
         let mut run = NewRun {
             lane: self.lane,
@@ -170,6 +187,13 @@ impl Target {
             is_awaited: false,
             kind,
             error: None,
+            id: None,
+            run_at: None,
+            delay_seconds: None,
+            key: None,
+            is_ordered: false,
+            debounce_seconds: None,
+            max_wait_seconds: None,
             actor,
             parent: None,
             depth: 0,
@@ -204,6 +228,11 @@ impl NewRun {
         Self { idempotency_key: key.map(|key| format!("key {}", indexable(key))), ..self }
     }
 
+    /// For an id that was drawn from the runs' sequence, and handed out before the run was made.
+    pub fn with_id(self, id: RunId) -> Self {
+        Self { id: Some(id), ..self }
+    }
+
     pub fn carrying(self, payload: &Value) -> Self {
         Self { payload: Some(json::text(payload)), ..self }
     }
@@ -222,7 +251,7 @@ impl NewRun {
     /// still waiting by the time that someone else approves it.
     pub fn awaited(self, is_awaited: bool) -> Self {
         let is_awaited = is_awaited && (self.is_attended || !self.needs_approval());
-        Self { is_awaited: self.is_awaited || is_awaited, ..self }
+        if is_awaited { Self { is_awaited, ..self.undebounced() } } else { self }
     }
 
     /// Makes it wait for approval, whatever its autonomy.
@@ -286,42 +315,18 @@ pub(crate) async fn insert(
     connection: &mut PgConnection,
     runs: &[NewRun],
 ) -> Result<Vec<Enqueued>> {
-    // The event with the later `delivered_at` wins, so that is drawn in the batch's order.
-    // Inserting in the order of the keys keeps two batches with the same keys from deadlocking.
-    let ids: Vec<Option<RunId>> = sqlx::query_scalar(
-        "WITH new AS MATERIALIZED (
-            SELECT nextval('runs_id_seq') AS id, logical_now(), * FROM unnest($1::new_run[])
-        ),
-        inserted AS (
-            INSERT INTO runs (id, delivered_at, lane, version, state, priority, actor, parent,
-                inputs, payload, idempotency_key, singleton, lock_key, needs, depth, trace,
-                is_attended, kind, is_awaited, error)
-            SELECT * FROM new ORDER BY lane, idempotency_key, id ON CONFLICT DO NOTHING RETURNING id
-        )
-        SELECT CASE WHEN id IN (TABLE inserted) THEN id END
-        FROM new, pg_notify('errand', 'queued') ORDER BY id",
-    )
-    .bind(runs)
-    .fetch_all(&mut *connection)
-    .await?;
-    if runs.iter().any(|run| run.error.is_some()) {
-        let made: Vec<RunId> = ids.iter().flatten().copied().collect();
-        sqlx::query("SELECT runs_refuse($1)").bind(made).execute(&mut *connection).await?;
-    }
-    let mut replies = Vec::with_capacity(runs.len());
-    for (run, id) in runs.iter().zip(ids) {
-        replies.push(match id {
-            Some(id) => Enqueued::New(id),
-            None if run.singleton.is_some() => Enqueued::Skipped,
-            // A statement of its own, to see a run that was committed while the insert waited.
-            None => Enqueued::Repeat(
-                sqlx::query_scalar("SELECT id FROM runs WHERE lane = $1 AND idempotency_key = $2")
-                    .bind(run.lane)
-                    .bind(&run.idempotency_key)
-                    .fetch_one(&mut *connection)
-                    .await?,
-            ),
-        });
-    }
-    Ok(replies)
+    let query = if runs.iter().any(|run| run.debounce_seconds.is_some()) {
+        sqlx::query_as("SELECT * FROM runs_insert_debounced($1)")
+    } else {
+        sqlx::query_as("SELECT * FROM runs_insert($1)")
+    };
+    let rows: Vec<(Option<RunId>, bool)> = query.bind(runs).fetch_all(connection).await?;
+    let reply = |(run, row): (&NewRun, _)| match row {
+        (Some(id), true) => Ok(Enqueued::New(id)),
+        (Some(id), false) => Ok(Enqueued::Repeat(id)),
+        (None, _) if run.singleton.is_some() => Ok(Enqueued::Skipped),
+        // The run with that key was deleted just then.
+        (None, _) => Err(sqlx::Error::RowNotFound.into()),
+    };
+    runs.iter().zip(rows).map(reply).collect()
 }

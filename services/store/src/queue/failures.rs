@@ -21,8 +21,8 @@ impl Store {
     pub async fn open_failures(&self, instance: Option<&Instance>) -> Result<Vec<Failures>> {
         Ok(sqlx::query_as(
             "SELECT l.connector, l.instance, l.skill, f.*,
-                (SELECT coalesce(error, '') FROM runs WHERE id = latest) AS error,
-                (SELECT finished_at FROM runs WHERE id = latest) AS failed_at
+                (SELECT coalesce(error, '') FROM outcomes WHERE run = latest) AS error,
+                (SELECT finished_at FROM outcomes WHERE run = latest) AS failed_at
             FROM (
                 SELECT lane, count(*) AS runs, bool_and(is_on_demand) AS are_on_demand,
                     max(run) AS latest
@@ -32,7 +32,7 @@ impl Store {
             ) f JOIN lanes l ON l.id = f.lane
             JOIN instances i ON (i.connector, i.name) = (l.connector, l.instance)
             JOIN connectors c ON c.id = l.connector AND c.active
-            WHERE (SELECT true FROM runs WHERE id = latest) ORDER BY 1, 2, 3",
+            WHERE (SELECT true FROM outcomes WHERE run = latest) ORDER BY 1, 2, 3",
         )
         .persistent(false)
         .bind(instance.map(|instance| &instance.connector))
@@ -48,7 +48,7 @@ impl Store {
             noted AS (
                 INSERT INTO audit (event, actor, connector, instance, skill, version, run)
                 SELECT 'dismissed', $2, connector, instance, skill,
-                    (SELECT version FROM runs WHERE id = run), run
+                    (SELECT version FROM run_data WHERE id = run), run
                 FROM dismissed JOIN lanes l ON l.id = lane ORDER BY run
             )
             SELECT lane FROM dismissed",
@@ -70,7 +70,7 @@ impl Store {
                     SELECT lane FROM lane_health h WHERE lane = ANY ($1)
                         AND NOT EXISTS (SELECT FROM open_failures WHERE lane = h.lane)
                         AND NOT EXISTS (
-                            SELECT FROM runs WHERE state = 'uncertain' AND lane = h.lane)
+                            SELECT FROM outcomes WHERE state = 'uncertain' AND lane = h.lane)
                     ORDER BY lane FOR UPDATE)
                 RETURNING lane
             ), rewritten AS (

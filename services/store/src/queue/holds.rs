@@ -72,7 +72,7 @@ impl Store {
     pub async fn holds(&self) -> Result<Vec<Hold>> {
         Ok(sqlx::query_as(
             "SELECT target, actor, since, (
-                SELECT count(*) FROM runs WHERE state = 'queued' AND lane = ANY (ARRAY(
+                SELECT count(*) FROM queue WHERE lane = ANY (ARRAY(
                     SELECT id FROM lanes l WHERE l.connector = h.connector
                         AND h.instance IN ('*', l.instance) AND h.skill IN ('*', l.skill)))
             ) AS queued
@@ -110,18 +110,22 @@ impl Store {
     pub async fn release(&self, target: &str, actor: &str) -> Result<()> {
         sqlx::query(
             "WITH lifted AS (DELETE FROM holds WHERE target = $1 RETURNING *), callers AS (
-                SELECT parent FROM runs
-                WHERE depth > 0 AND state = 'queued' AND run_hold(id) IS NOT NULL
+                SELECT (SELECT parent FROM run_data WHERE id = run) FROM queue
+                WHERE is_called AND run_hold(run) IS NOT NULL
             ), woken AS (
-                UPDATE runs SET is_awaited = false,
-                    run_at = CASE WHEN id IN (TABLE callers) THEN now() ELSE run_at END
-                WHERE state = 'queued'
-                    AND (id IN (TABLE callers) OR is_awaited AND run_hold(id) IS NOT NULL)
+                UPDATE queue SET is_awaited = false,
+                    run_at = CASE WHEN run IN (TABLE callers) THEN now() ELSE run_at END
+                WHERE run = ANY (ARRAY(
+                    TABLE callers
+                    UNION SELECT run FROM queue WHERE is_awaited AND run_hold(run) IS NOT NULL))
+                RETURNING run
+            ), left_alone AS (
+                UPDATE run_data SET is_awaited = false WHERE id = ANY (ARRAY(TABLE woken))
             )
             INSERT INTO audit (event, actor, connector, instance, skill, detail)
             SELECT 'hold-released', $2, connector, nullif(instance, '*'), nullif(skill, '*'),
                 json_build_object('target', target)
-            FROM lifted, pg_notify('errand', 'queued')",
+            FROM lifted, lanes_wake(connector)",
         )
         .bind(target)
         .bind(actor)

@@ -15,7 +15,7 @@ pub struct Matches {
     before: RunId,
 }
 
-/// Each branch reads a partial index or `open_failures`, so a long history costs nothing.
+/// No branch reads runs that do not match, so a long history costs nothing.
 macro_rules! matching {
     ($rest:literal) => {
         concat!(
@@ -23,21 +23,19 @@ macro_rules! matching {
                 SELECT id FROM lanes WHERE ($1::text IS NULL OR connector = $1)
                     AND ($2::text IS NULL OR instance = $2) AND ($3::text IS NULL OR skill = $3)
             ), matching AS (
-                SELECT id + 0 AS id FROM runs
-                WHERE (state = 'queued' AND 'queued' = ANY ($4::text[])
-                    OR state = 'running' AND 'running' = ANY ($4) AND NOT cancel_requested
-                    OR state = 'awaiting_approval' AND 'awaiting_approval' = ANY ($4)
-                    OR state = 'uncertain' AND 'uncertain' = ANY ($4)
-                    OR state = 'cancelled' AND 'cancelled' = ANY ($4))
-                    AND lane = ANY (ARRAY(TABLE wanted)) AND id + 0 > $6::bigint
-                    AND id + 0 < $7::bigint
-                    AND ($5::text IS NULL OR split_part(actor, ':', 1) = $5)
-                UNION ALL
-                SELECT run FROM open_failures
-                WHERE 'failed' = ANY ($4) AND lane = ANY (ARRAY(TABLE wanted))
-                    AND run > $6 AND run < $7
-                    AND ($5 IS NULL
-                        OR (SELECT split_part(actor, ':', 1) FROM runs WHERE id = run) = $5)
+                SELECT run AS id FROM (
+                    SELECT run, lane FROM unfinished WHERE state = ANY ($4::text[])
+                        AND (state <> 'running'
+                            OR NOT (SELECT cancel_requested FROM run_data WHERE id = run))
+                    UNION ALL
+                    SELECT run + 0, lane FROM outcomes
+                    WHERE 'cancelled' = ANY ($4) AND state = 'cancelled'
+                    UNION ALL
+                    SELECT run, lane FROM open_failures WHERE 'failed' = ANY ($4)
+                ) found
+                WHERE lane = ANY (ARRAY(TABLE wanted)) AND run > $6::bigint AND run < $7::bigint
+                    AND ($5::text IS NULL
+                        OR (SELECT split_part(actor, ':', 1) FROM run_data WHERE id = run) = $5)
             ) ",
             $rest
         )

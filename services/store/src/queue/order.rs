@@ -13,13 +13,13 @@ impl Store {
         Ok(sqlx::query_scalar(
             "SELECT path FROM unnest($2::text[]) path, (
                 SELECT lane, instance, coalesce(replay_of, r.id) AS place
-                FROM runs r JOIN lanes l ON l.id = lane
+                FROM run_data r JOIN lanes l ON l.id = lane
                 WHERE r.id = $1 AND $3 <= coalesce(delivered_at, created_at)
             ) own
             WHERE (
-                SELECT true FROM runs WHERE lane = own.lane AND state = 'succeeded'
-                    AND id > own.place AND coalesce(replay_of, id) > own.place
-                    AND instance_path(own.instance, path) = ANY (files)
+                SELECT true FROM outcomes WHERE lane = own.lane AND state = 'succeeded'
+                    AND run > own.place AND instance_path(own.instance, path) = ANY (files)
+                    AND (SELECT coalesce(replay_of, id) FROM run_data WHERE id = run) > own.place
                 LIMIT 1)",
         )
         .bind(run)

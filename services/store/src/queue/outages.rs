@@ -116,8 +116,8 @@ impl Store {
     /// The provider whose outage keeps this run in the queue.
     pub async fn outage_of(&self, run: RunId) -> Result<Option<String>> {
         Ok(sqlx::query_scalar(
-            "SELECT provider FROM runs JOIN outage_lanes USING (lane)
-            WHERE id = $1 AND state = 'queued' AND NOT is_awaited",
+            "SELECT provider FROM queue JOIN outage_lanes USING (lane)
+            WHERE run = $1 AND NOT is_awaited",
         )
         .bind(run)
         .fetch_optional(self.pool())
@@ -127,31 +127,16 @@ impl Store {
     /// Notes that someone waits for the run. If it needs the cursor of a run that waits out an
     /// outage, that one probes at once.
     pub async fn mark_awaited(&self, run: RunId) -> Result<()> {
-        let holder: Option<Lane> = sqlx::query_scalar(
-            "WITH marked AS (
-                UPDATE runs SET is_awaited = true
-                WHERE id = $1 AND NOT is_awaited AND state IN ('queued', 'running')
-            )
-            UPDATE runs SET run_at = least(run_at, now())
-            WHERE holds_lock AND lock_key = (SELECT lock_key FROM runs WHERE id = $1)
-                AND id <> $1 AND state = 'queued' AND outage_since IS NOT NULL AND error IS NOT NULL
-            RETURNING lane",
-        )
-        .bind(run)
-        .fetch_optional(self.pool())
-        .await?;
-        match holder {
-            Some(lane) => self.grant_probe(lane).await,
-            None => Ok(()),
-        }
+        sqlx::query("SELECT run_mark_awaited($1)").bind(run).execute(self.pool()).await?;
+        Ok(())
     }
 
     /// Fails the runs that someone waits for, and that cannot start until `holder` has ended.
     pub async fn fail_awaited_behind(&self, holder: RunId, error: &str) -> Result<()> {
         sqlx::query(
-            "SELECT outage_end_runs(ARRAY(
-                SELECT id FROM runs WHERE state = 'queued' AND is_awaited AND lock_key = h.lock_key
-            ), 'failed', $2) FROM runs h WHERE id = $1 AND holds_lock",
+            "SELECT runs_stop(ARRAY(
+                SELECT run FROM queue WHERE is_awaited AND lock_key = h.lock_key AND run <> $1
+            ), 'failed', $2) FROM run_data h WHERE id = $1 AND holds_lock",
         )
         .bind(holder)
         .bind(error.replace('\0', "\u{fffd}"))
@@ -170,8 +155,8 @@ impl Store {
         Ok(sqlx::query_as(
             "SELECT connector, instance, provider, since, error,
                 extract(epoch FROM now() - since)::float8 AS seconds,
-                sum((SELECT count(*) FROM runs WHERE state = 'queued' AND lane = l.id)
-                    + (SELECT count(*) FROM runs WHERE state = 'running' AND lane = l.id)
+                sum((SELECT count(*) FROM queue WHERE lane = l.id)
+                    + (SELECT count(*) FROM running WHERE lane = l.id)
                 )::bigint AS runs
             FROM lasting_outages JOIN lanes l ON l.id = lane
             GROUP BY connector, instance, provider, since, error ORDER BY 1, 2, 3",
@@ -186,15 +171,15 @@ impl Store {
 /// clock was set back makes no run, so it takes over from none.
 pub(crate) async fn supersede(connection: &mut PgConnection, ticks: &[NewRun]) -> Result<()> {
     sqlx::query(
-        "SELECT outage_end_runs(ARRAY(
-            SELECT id FROM unnest($1::new_run[]) tick JOIN outage_lanes USING (lane)
-            JOIN runs r USING (lane, singleton)
-            WHERE r.state = 'queued' AND progress IS NULL AND NOT has_effect
-                AND approved_until IS NULL
+        "SELECT runs_stop(ARRAY(
+            SELECT r.id FROM unnest($1::new_run[]) tick JOIN outage_lanes USING (lane)
+            JOIN run_data r USING (lane, singleton) JOIN queue q ON q.run = r.id
+            WHERE progress IS NULL AND NOT has_effect AND approved_until IS NULL
                 AND NOT EXISTS (SELECT FROM runs called
                     WHERE called.parent = r.id AND called.depth > 0 AND called.finished_at IS NULL)
-                AND NOT EXISTS (SELECT FROM runs made
+                AND NOT EXISTS (SELECT FROM run_data made
                     WHERE made.lane = tick.lane AND made.idempotency_key = tick.idempotency_key)
+            FOR UPDATE OF q SKIP LOCKED
         ), 'cancelled', 'the provider was still down at the next tick, whose run takes over')",
     )
     .bind(ticks)

@@ -24,6 +24,11 @@ pub struct Permit {
 }
 
 impl Permit {
+    /// For a request that counts against no rate.
+    pub fn unrated() -> Self {
+        Self { buckets: Vec::new(), numbers: Vec::new(), asked_at: Instant::now() }
+    }
+
     /// Whether a request sent now could arrive later than its rates have allowed for.
     pub fn is_stale(&self) -> bool {
         !self.buckets.is_empty() && self.asked_at.elapsed() > FRESH_FOR

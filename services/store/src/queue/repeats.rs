@@ -87,44 +87,17 @@ impl Store {
         }
         let progress = covers_writes.map(|_| self.seal_progress(id, LAST_SAVED));
         let keeps_effect = has_written && progress.is_some();
-        // `finished_at` tells whether the run is still as it was judged.
-        let retried = sqlx::query(
-            "WITH retried AS (
-                UPDATE runs SET state = $3, version = $4, inputs = $5, lock_key = $6, needs = $7,
-                    priority = 1, run_at = now(), started_at = NULL, finished_at = NULL,
-                    failures = 0, crashes = 0, requests = 0, tokens = 0, usd = 0, turns = 0,
-                    notices = NULL, approved_until = NULL, has_effect = $11, is_resolved = false,
-                    predates_inferred_op = false, cancel_requested = false, singleton = NULL,
-                    is_awaited = false, progress = $10::bytea, error = NULL, waiting_for = NULL
-                WHERE id = $1 AND finished_at IS NOT DISTINCT FROM $2 AND replayed_as IS NULL
-                    AND state IN ('failed', 'cancelled')
-                RETURNING id, lane, version, state
-            ), outdated AS (
-                DELETE FROM saved_progress WHERE run = (SELECT id FROM retried) AND $10::bytea IS NULL
-            ), resumed AS (
-                UPDATE saved_progress SET covers_writes = false
-                WHERE run = (SELECT id FROM retried) AND $10 IS NOT NULL
-            )
-            INSERT INTO audit (event, actor, connector, instance, skill, version, run, detail)
-            SELECT 'retried', $8, connector, instance, skill, version, r.id,
-                json_build_object('state', state, 'repeats_write', $9::boolean)
-            FROM retried r JOIN lanes l ON l.id = r.lane,
-                pg_notify('errand', CASE state WHEN 'queued' THEN 'queued' ELSE 'finished' END)",
-        )
-        .bind(id)
-        .bind(run.finished_at)
-        .bind(new.state)
-        .bind(&new.version)
-        .bind(&new.inputs)
-        .bind(&new.lock_key)
-        .bind(&new.needs)
-        .bind(actor)
-        .bind(intent == Intent::RepeatWrite && covers_writes != Some(true))
-        .bind(progress)
-        .bind(keeps_effect)
-        .execute(self.pool())
-        .await?;
-        if retried.rows_affected() == 0 {
+        let retried: bool = sqlx::query_scalar("SELECT run_retry($1, $2, $3, $4, $5, $6, $7)")
+            .bind(id)
+            .bind(run.finished_at)
+            .bind(new)
+            .bind(progress)
+            .bind(keeps_effect)
+            .bind(intent == Intent::RepeatWrite && covers_writes != Some(true))
+            .bind(actor)
+            .fetch_one(self.pool())
+            .await?;
+        if !retried {
             return Err(changed_meanwhile(id));
         }
         Ok(Repeat::Queued(vec![id]))
@@ -146,32 +119,16 @@ impl Store {
         let origin = Trigger::Webhook { scheme: &format!("replay of {id}") };
         let new = self.prepare_again(&run, &evidence, origin).await?.carrying(&payload);
         let mut transaction = self.pool().begin().await?;
-        let replay = ids(insert(&mut transaction, &[new]).await?)[0];
-        let replaced = sqlx::query(
-            "WITH replaced AS (
-                UPDATE runs SET replayed_as = $3,
-                    state = CASE state WHEN 'uncertain' THEN 'failed' ELSE state END,
-                    error = CASE state WHEN 'uncertain' THEN $6 ELSE error END
-                WHERE id = $1 AND finished_at = $2 AND replayed_as IS NULL RETURNING *
-            ), placed AS (
-                UPDATE runs SET replay_of = coalesce(old.replay_of, old.id),
-                    delivered_at = coalesce(old.delivered_at, old.created_at)
-                FROM replaced old WHERE runs.id = $3
-            )
-            INSERT INTO audit (event, actor, connector, instance, skill, version, run, detail)
-            SELECT 'replayed', $4, connector, instance, skill, version, r.id,
-                json_build_object('run', r.id::text, 'as', $3::text, 'repeats_write', $5::boolean)
-            FROM replaced r JOIN lanes l ON l.id = r.lane",
-        )
-        .bind(id)
-        .bind(run.finished_at)
-        .bind(replay)
-        .bind(actor)
-        .bind(intent == Intent::RepeatWrite)
-        .bind("a write may have reached the provider, and the delivery was replayed all the same")
-        .execute(&mut *transaction)
-        .await?;
-        if replaced.rows_affected() == 0 {
+        let replay = ids(insert(&mut transaction, &[new.undebounced()]).await?)[0];
+        let replaced: bool = sqlx::query_scalar("SELECT run_replace($1, $2, $3, $4, $5)")
+            .bind(id)
+            .bind(run.finished_at)
+            .bind(replay)
+            .bind(intent == Intent::RepeatWrite)
+            .bind(actor)
+            .fetch_one(&mut *transaction)
+            .await?;
+        if !replaced {
             return Err(changed_meanwhile(id));
         }
         transaction.commit().await?;
@@ -179,12 +136,8 @@ impl Store {
     }
 
     /// Queues what a person asked for with a button, which may have been pressed twice.
-    pub async fn start(
-        &self,
-        skill: &Skill,
-        mut runs: Vec<NewRun>,
-        intent: Intent,
-    ) -> Result<Repeat> {
+    pub async fn start(&self, skill: &Skill, runs: Vec<NewRun>, intent: Intent) -> Result<Repeat> {
+        let mut runs = Vec::from_iter(runs.into_iter().map(NewRun::undebounced));
         if intent == Intent::RepeatWrite || !skill.may_write() {
             return Ok(Repeat::Queued(ids(self.enqueue(&runs).await?)));
         }
@@ -194,11 +147,11 @@ impl Store {
         }
         let mut transaction = self.pool().begin().await?;
         sqlx::query(
-            "UPDATE runs r SET idempotency_key = NULL FROM unnest($1::new_run[]) new
+            "UPDATE run_data r SET idempotency_key = NULL FROM unnest($1::new_run[]) new
             WHERE (r.lane, r.idempotency_key) = (new.lane, new.idempotency_key) AND (
-                r.state = 'cancelled' AND NOT r.has_effect
-                OR r.state IN ('succeeded', 'failed', 'cancelled')
-                    AND abs(extract(epoch FROM now() - r.created_at)) > $2::float8)",
+                SELECT state = 'cancelled' AND NOT r.has_effect OR state <> 'uncertain'
+                    AND abs(extract(epoch FROM now() - r.created_at)) > $2::float8
+                FROM outcomes WHERE run = r.id)",
         )
         .bind(&runs)
         .bind(DOUBLE_START_SECONDS)
@@ -226,7 +179,7 @@ impl Store {
         let evidence = sqlx::query_as(
             "SELECT replayed_as, has_effect, is_rejected, is_resolved, predates_inferred_op,
                 lock_key, (SELECT covers_writes FROM saved_progress WHERE run = id)
-            FROM runs WHERE id = $1",
+            FROM run_data WHERE id = $1",
         );
         let evidence: Evidence = evidence.bind(id).fetch_one(self.pool()).await?;
         if let Some(replay) = evidence.replayed_as {
@@ -269,10 +222,10 @@ impl Store {
         }
         let followers: Vec<(RunId, String, bool)> = sqlx::query_as(
             "WITH RECURSIVE family AS (
-                SELECT id, version, has_effect FROM runs WHERE id = $1
+                SELECT id, version, has_effect FROM run_data WHERE id = $1
                 UNION ALL
                 SELECT r.id, r.version, r.has_effect
-                FROM family JOIN runs r ON r.parent = family.id AND r.kind = 'after'
+                FROM family JOIN run_data r ON r.parent = family.id AND r.kind = 'after'
             )
             SELECT * FROM family WHERE id <> $1",
         )

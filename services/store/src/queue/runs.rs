@@ -148,10 +148,7 @@ impl Store {
         Ok(sqlx::query_as(
             "SELECT state, count(*) AS runs,
                 greatest(extract(epoch FROM now() - min(run_at)), 0)::float8 AS oldest_seconds
-            FROM runs
-            WHERE state = 'queued' OR state = 'running'
-                OR state IN ('awaiting_approval', 'uncertain')
-            GROUP BY state",
+            FROM unfinished GROUP BY state",
         )
         .fetch_all(self.pool())
         .await?)

@@ -20,8 +20,8 @@ impl Store {
     pub async fn suspects(&self) -> Result<Vec<Suspects>> {
         Ok(sqlx::query_as(
             "SELECT runs, suspicion, due.version, s.light AS no_io FROM (
-                SELECT lane, suspicion, version, array_agg(id ORDER BY id) AS runs FROM runs
-                WHERE suspicion > 0 AND state = 'queued' AND run_at <= now()
+                SELECT lane, suspicion, version, array_agg(id ORDER BY id) AS runs FROM run_data
+                WHERE id = ANY (ARRAY(SELECT run FROM queue WHERE is_suspect AND run_at <= now()))
                 GROUP BY lane, suspicion, version
             ) due
             JOIN lanes l ON l.id = due.lane
@@ -36,19 +36,22 @@ impl Store {
     pub async fn begin_trial(&self, claims: &[Claim], suspicion: i32) -> Result<()> {
         let (runs, tokens): (Vec<RunId>, Vec<Uuid>) =
             claims.iter().map(|claim| (claim.run, claim.token)).unzip();
-        sqlx::query("UPDATE runs SET suspicion = $3 + 1 WHERE id = ANY ($1) AND claim = ANY ($2)")
-            .bind(runs)
-            .bind(tokens)
-            .bind(suspicion)
-            .execute(self.pool())
-            .await?;
+        sqlx::query(
+            "UPDATE run_data SET suspicion = $3 + 1
+            WHERE id = ANY ($1) AND id IN (SELECT run FROM running WHERE claim = ANY ($2))",
+        )
+        .bind(runs)
+        .bind(tokens)
+        .bind(suspicion)
+        .execute(self.pool())
+        .await?;
         Ok(())
     }
 
     /// Takes that back for suspects whose worker has outlived their attempt. It matters for those
     /// that lost their lease, as when the worker could not reach the database.
     pub async fn end_trial(&self, runs: &[RunId]) -> Result<()> {
-        sqlx::query("UPDATE runs SET suspicion = 1 WHERE id = ANY ($1) AND suspicion > 1")
+        sqlx::query("UPDATE run_data SET suspicion = 1 WHERE id = ANY ($1) AND suspicion > 1")
             .bind(runs)
             .execute(self.pool())
             .await?;

@@ -80,7 +80,7 @@ impl Store {
     /// What a worker must have to do this run, if no live worker has it all.
     pub async fn unserved_needs(&self, run: RunId) -> Result<Option<Vec<String>>> {
         Ok(sqlx::query_scalar(
-            "SELECT wanted FROM runs r JOIN lanes l ON l.id = r.lane
+            "SELECT wanted FROM run_data r JOIN lanes l ON l.id = r.lane
             JOIN skills s ON (s.connector, s.id) = (l.connector, l.skill),
                 array_remove(s.needs || r.needs, NULL) wanted
             WHERE r.id = $1
@@ -92,19 +92,25 @@ impl Store {
     }
 
     /// The unfinished runs that a caller who waits for `run` depends on or has caused: the run,
-    /// those that have started with its cursor, and those that follow it.
+    /// those that have started with its cursor or are before it in its key, and those that follow it.
     pub async fn runs_around(&self, run: RunId) -> Result<Vec<RunId>> {
         Ok(sqlx::query_scalar(
             "WITH RECURSIVE family AS (
-                SELECT id, state, lock_key FROM runs WHERE id = $1
-                UNION ALL SELECT r.id, r.state, r.lock_key FROM family
-                JOIN runs r ON r.parent = family.id
-            ), unfinished AS (SELECT * FROM family WHERE state IN ('queued', 'running'))
-            SELECT id FROM unfinished
+                SELECT id FROM run_data WHERE id = $1
+                UNION ALL SELECT r.id FROM family JOIN run_data r ON r.parent = family.id
+            ), own AS (
+                SELECT id, lane, priority, key, lock_key FROM runs
+                WHERE id = ANY (ARRAY(TABLE family)) AND state IN ('queued', 'running')
+            )
+            SELECT id FROM own
             UNION
-            SELECT id FROM runs
-            WHERE (state = 'running' OR state = 'queued' AND (holds_lock OR crashes > 0))
-                AND lock_key = ANY (ARRAY(SELECT lock_key FROM unfinished))",
+            SELECT id FROM run_data
+            WHERE holds_lock AND lock_key = ANY (ARRAY(SELECT lock_key FROM own))
+            UNION
+            SELECT run FROM queue WHERE is_suspect AND lock_key IN (SELECT lock_key FROM own)
+            UNION
+            SELECT run FROM queue q JOIN own USING (lane, priority, key)
+            WHERE is_ordered AND run < own.id",
         )
         .bind(run)
         .fetch_all(self.pool())

@@ -127,7 +127,7 @@ impl Store {
         let saved = sqlx::query(
             "WITH saved AS (
                 INSERT INTO credentials (owner, instance, name, sealed) SELECT $1, $2, $3, $4
-                FROM runs WHERE (id, claim) = ($5, $6)
+                WHERE claim_holds($5, $6)
                 ON CONFLICT (owner, instance, name) DO UPDATE SET sealed = $4, is_taken_in = false,
                     updated_at = now() RETURNING name
             )

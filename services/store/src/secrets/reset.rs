@@ -22,6 +22,14 @@ impl Database {
             ));
         }
         store.sign_chain_anew(&mut transaction).await?;
+        sqlx::query(
+            "SELECT runs_doubt(ARRAY(
+                SELECT id FROM run_data WHERE progress IS NOT NULL AND has_effect), $1, $2)",
+        )
+        .bind(UNCERTAIN)
+        .bind(actor)
+        .execute(&mut *transaction)
+        .await?;
         let lost = sqlx::query_scalar(
             "WITH root AS (UPDATE installation SET sealed_root = $1),
             cursors AS (UPDATE cursors SET value = 'null', sealed = NULL WHERE sealed IS NOT NULL),
@@ -30,23 +38,13 @@ impl Database {
             chores AS (DELETE FROM chores),
             saved AS (DELETE FROM saved_progress),
             items AS (DELETE FROM staged_items),
-            restarted AS (
-                UPDATE runs SET progress = NULL WHERE progress IS NOT NULL AND NOT has_effect
-            ), held AS (
-                UPDATE runs SET state = 'uncertain', error = $3, finished_at = now(), claim = NULL,
-                    lease_until = NULL, holds_lock = false, progress = NULL, waiting_for = NULL
-                WHERE progress IS NOT NULL AND has_effect RETURNING id, lane, version
-            ), noted AS (
-                INSERT INTO audit (event, actor, connector, instance, skill, version, run)
-                SELECT 'key-reset', $2, NULL, NULL, NULL, NULL, NULL
-                UNION ALL
-                SELECT 'uncertain', $2, connector, instance, skill, version, held.id
-                FROM held JOIN lanes l ON l.id = lane
-            ), lost AS (DELETE FROM credentials RETURNING owner, instance, name)
+            restarted AS (UPDATE run_data SET progress = NULL WHERE progress IS NOT NULL),
+            noted AS (INSERT INTO audit (event, actor) VALUES ('key-reset', $2)),
+            lost AS (DELETE FROM credentials RETURNING owner, instance, name)
             SELECT concat_ws('@', owner, nullif(instance, '')) || ' ' || name FROM lost
             WHERE name NOT LIKE 'oauth/%' ORDER BY 1",
         );
-        let lost = lost.bind(sealed_root).bind(actor).bind(UNCERTAIN);
+        let lost = lost.bind(sealed_root).bind(actor);
         let lost = lost.fetch_all(&mut *transaction).await?;
         transaction.commit().await?;
         Ok((store, lost))

@@ -145,8 +145,9 @@ impl Store {
         sqlx::query(
             "WITH noted AS (INSERT INTO audit (event, actor, detail) VALUES ('budget-set', $5, $6)),
             woken AS (
-                UPDATE runs SET run_at = now()
-                WHERE state = 'queued' AND is_over_daily_budget AND waiting_for IS NOT NULL
+                UPDATE queue SET run_at = now() WHERE run_at > now() AND (
+                    SELECT is_over_daily_budget AND waiting_for IS NOT NULL FROM run_data
+                    WHERE id = run)
             )
             INSERT INTO budgets SELECT $1, $2, $3, $4 FROM pg_notify('errand', 'queued')
             ON CONFLICT (scope) DO UPDATE SET tokens = $2, daily_tokens = $3, daily_usd = $4",

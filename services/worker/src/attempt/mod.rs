@@ -126,7 +126,8 @@ async fn attempt(
             _ = tokio::time::timeout(budget.timeout(), Box::pin(context.report_error(error))) => {}
         }
     }
-    Ok(Some(completion(transition, context.detail())))
+    let uncounted_requests = context.outbound.traffic().uncounted_requests;
+    Ok(Some(Completion { uncounted_requests, ..completion(transition, context.detail()) }))
 }
 
 /// Runs the skill until it ends, times out or is interrupted.
@@ -284,7 +285,7 @@ fn completion((transition, failures): (Transition, i32), mut detail: Value) -> C
     if let Some(error) = transition.error() {
         detail["error"] = first_line(error).into();
     }
-    Completion { transition, failures, detail }
+    Completion { transition, failures, uncounted_requests: 0, detail }
 }
 
 fn first_line(message: &str) -> &str {

@@ -59,7 +59,7 @@ impl<'a> RunContext<'a> {
         config: &'a Object,
         start: Start,
     ) -> Self {
-        let Worker { store, client, options, pacers, .. } = worker;
+        let Worker { store, client, options, .. } = worker;
         let outbound = Outbound {
             store,
             client,
@@ -67,7 +67,7 @@ impl<'a> RunContext<'a> {
             definition,
             config,
             recorder: options.recorder.as_deref().filter(|_| options.only == Some(run.claim.run)),
-            sender: Sender::Run(run, pacers),
+            sender: Sender::Run(run, worker),
             state: Default::default(),
         };
         let ledger = Ledger::new(start.pass, run.has_effect).into();

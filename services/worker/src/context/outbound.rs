@@ -12,8 +12,8 @@ use errand_runners::{RunError, Secrets};
 use errand_store::{Address, Admission, Claimed, Lane, Login, PauseKeys, Permit, Store};
 use serde_json::Value;
 
-use super::pacing::Pacers;
 use super::tokens::{Access, TokenSource};
+use crate::Worker;
 use crate::retry::retry;
 
 /// A longer wait parks the run, and frees its slot.
@@ -23,6 +23,8 @@ const SHORTEST_SLEEP: Duration = Duration::from_millis(10);
 const LONGEST_DRY_WAIT: Duration = Duration::from_secs(60);
 /// With a database that is always slow, a request goes late rather than never.
 const MOST_RENEWALS: usize = 3;
+/// After this long, a provider may have asked for a pause that the claim did not know of.
+const CLAIM_PERMIT_LIFETIME: Duration = Duration::from_millis(50);
 
 pub(crate) struct Outbound<'a> {
     pub store: &'a Store,
@@ -37,7 +39,7 @@ pub(crate) struct Outbound<'a> {
 
 pub(crate) enum Sender<'a> {
     /// The database counts its requests, over all of its attempts.
-    Run(&'a Claimed, &'a Pacers),
+    Run(&'a Claimed, &'a Worker),
     DryRun(Lane),
 }
 
@@ -60,6 +62,8 @@ pub(crate) struct Traffic {
     pub requests: u64,
     /// Time spent waiting on budgets, which does not count against a run's timeout.
     pub waited: Duration,
+    /// Those that went on the claim's permit.
+    pub uncounted_requests: i32,
     permits: u32,
     /// One for each credential in use. A provider's throttle pauses all that share a key.
     pause_keys: BTreeSet<String>,
@@ -133,6 +137,9 @@ impl Outbound<'_> {
         let _turn = self.state.turn.lock().await;
         self.pace().await;
         let most = self.definition.run_budget().requests;
+        if most.is_none() && self.take_claims_permit() {
+            return Ok(Permit::unrated());
+        }
         let are_the_lanes = !self.definition.skill.credentials.vary();
         let pause = PauseKeys { keys: self.pause_keys(), are_the_lanes };
         loop {
@@ -162,6 +169,21 @@ impl Outbound<'_> {
         }
     }
 
+    /// Spares the first request of a read a trip to the database, if the claim has just seen that
+    /// nothing limits it.
+    fn take_claims_permit(&self) -> bool {
+        let Sender::Run(run, worker) = self.sender else { return false };
+        let mut traffic = self.traffic();
+        let is_taken = run.has_permit
+            && traffic.permits == 0
+            && !self.definition.skill.may_write()
+            && worker.in_flight.age(run.claim).is_some_and(|age| age < CLAIM_PERMIT_LIFETIME);
+        if is_taken {
+            (traffic.permits, traffic.uncounted_requests) = (1, 1);
+        }
+        is_taken
+    }
+
     /// A dry run has no row in which the database could count its requests.
     async fn dry_admission(
         &self,
@@ -184,7 +206,7 @@ impl Outbound<'_> {
     }
 
     async fn pace(&self) {
-        let Sender::Run(_, pacers) = self.sender else { return };
+        let Sender::Run(_, Worker { pacers, .. }) = self.sender else { return };
         let (own, shared) = (self.definition.skill.budget, self.definition.manifest.budget);
         let instance = &self.address.instance;
         for (name, rate) in [

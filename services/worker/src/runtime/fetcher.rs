@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use errand_store::{Claimed, Room, Signal};
+use errand_store::{Claimed, Claims, Result, Room, Signal};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -38,29 +38,31 @@ pub(crate) async fn fetch(
         let has = abilities.borrow_and_update().clone();
         let claimed = claim(&worker, &has, &mut quarantine).await;
         let was_failing = std::mem::replace(&mut is_failing, claimed.is_err());
-        let wait = match claimed {
-            Ok((runs, _)) if !runs.is_empty() => {
-                let is_flood = runs.iter().filter(|run| run.no_io).count() >= FLOOD;
-                runs.into_iter().for_each(|run| drop(runtime.send(run)));
-                // A claim and a commit cost much the same for ten runs as for one.
-                if is_flood {
-                    tokio::time::sleep(GATHERING).await;
-                }
+        let Claims { runs, wake_in, has_more } = claimed.unwrap_or_else(|error| {
+            if !was_failing {
+                tracing::error!(%error, "cannot claim runs; trying again until it works");
+            }
+            none()
+        });
+        let (is_flood, took_some) =
+            (runs.iter().filter(|run| run.no_io).count() >= FLOOD, !runs.is_empty());
+        runs.into_iter().for_each(|run| drop(runtime.send(run)));
+        if took_some && has_more {
+            // With every slot taken, another claim would find nothing to do.
+            if worker.in_flight.counts(true).0 < worker.options.concurrency {
                 continue;
             }
-            Ok((_, wake_in)) => wake_in.unwrap_or(POLL).clamp(SHORTEST_WAIT, POLL),
-            Err(error) => {
-                if !was_failing {
-                    tracing::error!(%error, "cannot claim runs; trying again until it works");
-                }
-                POLL
-            }
-        };
+        } else if is_flood {
+            // A claim and a commit cost much the same for ten runs as for one.
+            tokio::time::sleep(GATHERING).await;
+        }
+        let wait = wake_in.unwrap_or(POLL).clamp(SHORTEST_WAIT, POLL);
+        let wait = if took_some && has_more { SHORTEST_WAIT } else { wait };
         tokio::select! {
             _ = queued.changed() => {}
-            _ = finished.changed() => {}
+            _ = finished.changed(), if has_more && !took_some => {}
             _ = abilities.changed() => {}
-            () = worker.in_flight.freed.notified() => {}
+            () = worker.in_flight.freed.notified(), if has_more => {}
             () = tokio::time::sleep(wait) => {}
             () = stop.cancelled() => {}
         }
@@ -68,10 +70,13 @@ pub(crate) async fn fetch(
     quarantine.into_waiting().for_each(|run| drop(runtime.send(run)));
 }
 
-type Claims = errand_store::Result<(Vec<Claimed>, Option<Duration>)>;
+/// No runs were taken, though some may be due.
+fn none() -> Claims {
+    Claims { runs: Vec::new(), wake_in: None, has_more: true }
+}
 
 /// Starts a suspect, or else fills the free slots, and then those of runs that wait for another.
-async fn claim(worker: &Worker, has: &[String], quarantine: &mut Quarantine) -> Claims {
+async fn claim(worker: &Worker, has: &[String], quarantine: &mut Quarantine) -> Result<Claims> {
     let around = match worker.options.only {
         Some(run) => Some(worker.store.runs_around(run).await?),
         None => None,
@@ -79,22 +84,22 @@ async fn claim(worker: &Worker, has: &[String], quarantine: &mut Quarantine) -> 
     if around.is_none() {
         let suspects = quarantine.advance(worker, has).await?;
         if !suspects.is_empty() {
-            return Ok((suspects, None));
+            return Ok(Claims { runs: suspects, ..none() });
         }
     }
     let (taken, working) = (worker.in_flight.counts(true), worker.in_flight.counts(false));
-    let (runs, wake_in) = if quarantine.admits_others(worker) {
+    let claims = if quarantine.admits_others(worker) {
         claim_into(worker, &Room { only: around.as_deref(), ..room(worker, has, taken) }).await?
     } else {
-        Default::default()
+        none()
     };
-    if !runs.is_empty() || taken == working {
-        return Ok((runs, wake_in));
+    if !claims.runs.is_empty() || taken == working {
+        return Ok(claims);
     }
     let mut called = worker.store.called_runs().await?;
     called.retain(|run| around.as_ref().is_none_or(|around| around.contains(run)));
     if called.is_empty() {
-        Ok((runs, wake_in))
+        Ok(claims)
     } else {
         claim_into(worker, &Room { only: Some(&called), ..room(worker, has, working) }).await
     }
@@ -109,6 +114,7 @@ pub(super) fn room<'h>(
     let concurrency = worker.options.concurrency;
     let bytes = |no_io| MAX_WEIGHT.saturating_sub(worker.in_flight.weight(no_io)) / WEIGHT_PER_BYTE;
     Room {
+        worker: worker.id,
         slots: concurrency.saturating_sub(ordinary),
         reserved: concurrency.div_ceil(4),
         no_io_slots: LIGHT_SLOTS.saturating_sub(no_io),
@@ -119,14 +125,14 @@ pub(super) fn room<'h>(
     }
 }
 
-pub(super) async fn claim_into(worker: &Worker, room: &Room<'_>) -> Claims {
+pub(super) async fn claim_into(worker: &Worker, room: &Room<'_>) -> Result<Claims> {
     let options = &worker.options;
     let asked_at = Instant::now();
     // After this long, the claim's leases have expired and its runs are being rescued.
     let Ok(claimed) =
         tokio::time::timeout(options.lease, worker.store.claim(room, options.lease)).await
     else {
-        return Ok(Default::default());
+        return Ok(none());
     };
-    claimed.inspect(|(runs, _)| worker.in_flight.add(runs, asked_at))
+    claimed.inspect(|claims| worker.in_flight.add(&claims.runs, asked_at))
 }

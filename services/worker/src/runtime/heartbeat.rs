@@ -5,7 +5,6 @@ use std::sync::Arc;
 use errand_store::Signal;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
-use uuid::Uuid;
 
 use crate::Worker;
 
@@ -42,9 +41,9 @@ pub(crate) async fn keep_leases(worker: Arc<Worker>) {
 }
 
 pub(crate) async fn keep_presence(worker: Arc<Worker>, stop: CancellationToken) {
-    let (id, mut published) = (Uuid::new_v4(), worker.store.subscribe(Signal::Published));
+    let mut published = worker.store.subscribe(Signal::Published);
     while !stop.is_cancelled() {
-        if let Ok(Err(error)) = timeout(worker.options.lease, heartbeat(&worker, id)).await {
+        if let Ok(Err(error)) = timeout(worker.options.lease, heartbeat(&worker)).await {
             tracing::debug!(%error, "cannot announce this worker");
         }
         tokio::select! {
@@ -53,10 +52,10 @@ pub(crate) async fn keep_presence(worker: Arc<Worker>, stop: CancellationToken) 
             () = stop.cancelled() => {}
         }
     }
-    worker.store.retire_worker(id).await.ok();
+    worker.store.retire_worker(worker.id).await.ok();
 }
 
-async fn heartbeat(worker: &Worker, id: Uuid) -> errand_store::Result<()> {
+async fn heartbeat(worker: &Worker) -> errand_store::Result<()> {
     let Worker { store, options, .. } = worker;
     // Evict first: a stalled claim blocks all other claims, which then fill the pool.
     if let Err(error) = store.evict_stalled(options.lease).await {
@@ -70,7 +69,7 @@ async fn heartbeat(worker: &Worker, id: Uuid) -> errand_store::Result<()> {
     if options.only.is_none() {
         store
             .announce_worker(
-                id,
+                worker.id,
                 &format!("{}:{}", options.host, std::process::id()),
                 &has,
                 options.lease,

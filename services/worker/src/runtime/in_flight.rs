@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use errand_store::{Claim, Claimed};
+use errand_store::{Claim, Claimed, Renewal};
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
@@ -102,22 +102,30 @@ impl InFlight {
         working.map(|(claim, hold)| (*claim, hold.claimed_at)).collect()
     }
 
+    /// The time since the run's claim was asked for.
+    pub fn age(&self, claim: Claim) -> Option<Duration> {
+        self.lock().get(&claim).map(|hold| hold.claimed_at.elapsed())
+    }
+
     pub fn claims(&self) -> Vec<Claim> {
         self.lock().keys().copied().collect()
     }
 
-    /// Of the claims that were `asked` about, those `kept` are renewed and the others are lost.
-    pub fn renewed(&self, asked: &[Claim], kept: &[(Claim, bool)], asked_at: Instant) {
-        let (mut in_flight, kept) = (self.lock(), kept.iter().copied().collect::<HashMap<_, _>>());
+    /// Of the claims that were `asked` about, those that are not `kept` are lost.
+    pub fn renewed(&self, asked: &[Claim], kept: &[Renewal], asked_at: Instant) {
+        let kept: HashMap<_, _> = kept.iter().map(|renewal| (renewal.claim, renewal)).collect();
+        let mut in_flight = self.lock();
         for claim in asked {
             let Some(hold) = in_flight.get_mut(claim) else { continue };
-            match kept.get(claim) {
-                Some(false) => hold.renewed_at = asked_at,
-                Some(true) => {
-                    hold.renewed_at = asked_at;
-                    hold.interrupt(Interrupt::Cancelled);
-                }
-                None => hold.interrupt(Interrupt::Lost),
+            let Some(renewal) = kept.get(claim) else {
+                hold.interrupt(Interrupt::Lost);
+                continue;
+            };
+            if renewal.is_renewed {
+                hold.renewed_at = asked_at;
+            }
+            if renewal.is_cancelled {
+                hold.interrupt(Interrupt::Cancelled);
             }
         }
     }

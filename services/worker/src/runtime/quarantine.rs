@@ -124,7 +124,7 @@ impl Quarantine {
             let newest = is_newest_first(suspicion).then(|| &runs[runs.len() - 1..]);
             for only in newest.into_iter().chain([&runs[..]]) {
                 let room = Room { slots, no_io_slots, reserved: 0, only: Some(only), ..free };
-                let (waiting, _) = fetcher::claim_into(worker, &room).await?;
+                let waiting = fetcher::claim_into(worker, &room).await?.runs;
                 if !waiting.is_empty() {
                     let claims = waiting.iter().map(|run| run.claim).collect();
                     let started_at = Instant::now();

@@ -6,7 +6,7 @@ impl Store {
     /// Whether `run` may type these credentials; `None` while another run is trying them. Once
     /// they have been refused, it may only if a person has asked for it since.
     ///
-    /// A run has priority 1 if it was started on demand or retried, and `run_at` says when. So of
+    /// A run's priority is of class 1 if it was started on demand or retried, and `run_at` says when. So of
     /// many runs that are retried together, only the first tries.
     pub async fn begin_site_login(
         &self,
@@ -18,16 +18,16 @@ impl Store {
                 INSERT INTO site_logins AS l VALUES ($1, $2, $3, $4, $5)
                 ON CONFLICT (connector, instance, fingerprint) DO UPDATE SET run = $4, claim = $5
                 WHERE (l.run, l.claim) = ($4, $5) OR (
-                    NOT EXISTS (SELECT FROM runs WHERE (id, claim) = (l.run, l.claim))
+                    NOT claim_holds(l.run, l.claim)
                     AND (l.refused_at IS NULL OR l.refused_at > clock_timestamp() OR EXISTS (
-                        SELECT FROM runs WHERE id = $4 AND priority = 1
+                        SELECT FROM run_data WHERE id = $4 AND priority & 3 = 1
                             AND kind <> 'agent' AND run_at > l.refused_at)))
                 RETURNING run
             )
             SELECT EXISTS (TABLE granted), EXISTS (
                 SELECT FROM site_logins l
                 WHERE (connector, instance, fingerprint) = ($1, $2, $3) AND refused_at IS NOT NULL
-                    AND NOT EXISTS (SELECT FROM runs WHERE (id, claim) = (l.run, l.claim)))",
+                    AND NOT claim_holds(l.run, l.claim))",
         )
         .bind(&run.address.instance.connector)
         .bind(&run.address.instance.name)
