@@ -11,9 +11,21 @@ pub struct Agent {
     pub description: String,
     pub grants: Vec<Assignment>,
     pub data: DataAccess,
+    pub listing: ToolListing,
     /// The rate limit on its calls.
     pub rate: Option<Rate>,
     pub spending: Spending,
+}
+
+/// How an agent is shown its skills.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ToolListing {
+    /// Each as a tool.
+    #[default]
+    All,
+    /// Behind one tool that searches them and one that calls them.
+    Search,
 }
 
 /// `connector`, narrowed by `@instance`, by `/skill`, or by both.
@@ -51,6 +63,7 @@ impl Agent {
             "connectors",
             "skills",
             "data",
+            "listing",
             "budget",
         ]);
         if let Err(problem) = text::identifier(id) {
@@ -66,6 +79,9 @@ impl Agent {
             description: root.field("description", Node::text).unwrap_or_default(),
             grants: [grants("connectors"), grants("skills")].concat(),
             data: DataAccess::read(root),
+            listing: root
+                .field("listing", |node| node.choice(&ToolListing::NAMES))
+                .unwrap_or_default(),
             rate: budget
                 .as_ref()
                 .and_then(|budget| budget.get("rate")?.parse("invalid-value", Rate::parse)),
@@ -85,6 +101,19 @@ impl Agent {
     /// The actor that its runs are recorded under.
     pub fn actor(&self) -> String {
         format!("agent:{}", self.id)
+    }
+}
+
+impl ToolListing {
+    const NAMES: [(&str, Self); 2] = [("all", Self::All), ("search", Self::Search)];
+}
+
+impl std::str::FromStr for ToolListing {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        let found = Self::NAMES.iter().find(|(known, _)| *known == name);
+        found.map(|(_, listing)| *listing).ok_or("write `all` or `search`")
     }
 }
 

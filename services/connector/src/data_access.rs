@@ -33,28 +33,16 @@ impl DataAccess {
         Self { is_unlimited: false, grants }
     }
 
-    /// This, and all of one instance.
-    pub fn with_instance(mut self, connector: &str, instance: &str) -> Self {
-        let (connector, instance) = (connector.to_owned(), Some(instance.to_owned()));
-        self.grants.push(DataGrant { connector, instance, dataset: None });
-        self
-    }
-
     pub fn is_empty(&self) -> bool {
         !self.is_unlimited && self.grants.is_empty()
-    }
-
-    /// Whether it may read anything of this instance, and so know that it exists.
-    pub fn may_see(&self, connector: &str, instance: &str) -> bool {
-        self.allows(connector, instance, |_| true)
     }
 
     pub fn may_read(&self, connector: &str, instance: &str, dataset: &str) -> bool {
         self.allows(connector, instance, |granted| granted.is_none_or(|name| name == dataset))
     }
 
-    /// A file can hold the records of several datasets, so a grant of one dataset gives no file.
-    pub fn may_read_files(&self, connector: &str, instance: &str) -> bool {
+    /// Every dataset, and the files that were saved whole.
+    pub fn may_read_all(&self, connector: &str, instance: &str) -> bool {
         self.allows(connector, instance, |granted| granted.is_none())
     }
 

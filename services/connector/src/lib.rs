@@ -38,7 +38,7 @@ pub mod template;
 pub mod text;
 pub mod time;
 
-pub use agent::Agent;
+pub use agent::{Agent, ToolListing};
 pub use auth_check::AuthCheck;
 pub use changes::{Change, Changes, Document};
 pub use data_access::{DataAccess, DataGrant};

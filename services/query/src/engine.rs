@@ -47,13 +47,23 @@ struct Run {
 
 impl Engine {
     pub fn new(source: Arc<dyn Source>) -> Self {
-        let scope = Scope { own: Some(source), others: None };
+        let scope = Scope { own: Some(source), ..Scope::default() };
         Self { scope, loaded: Arc::default(), time: TIME }
     }
 
     /// Each of `others` is a schema, and the tables of `own` need none.
     pub fn across(own: Option<Arc<dyn Source>>, others: Arc<dyn Sources>) -> Self {
-        Self { scope: Scope { own, others: Some(others) }, loaded: Arc::default(), time: TIME }
+        Self {
+            scope: Scope { own, others: Some(others), ..Scope::default() },
+            loaded: Arc::default(),
+            time: TIME,
+        }
+    }
+
+    /// Each table that a query has named, even one that failed, as `CONNECTOR[@INSTANCE]/TABLE`.
+    pub fn tables_used(&self) -> Vec<String> {
+        let found = self.scope.found.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        found.iter().cloned().collect()
     }
 
     pub async fn tables(&self) -> Result<Vec<TableSummary>, String> {

@@ -19,6 +19,7 @@ mod shape;
 mod table;
 #[cfg(test)]
 mod tests;
+mod tools;
 
 use std::sync::Arc;
 
@@ -30,6 +31,7 @@ pub use self::catalog::{ColumnSummary, TableSummary};
 pub use self::csv::Csv;
 pub use self::engine::Engine;
 pub use self::library::Library;
+pub use self::tools::{DataTool, Reading, granted, media_type};
 
 /// Whether a dataset may be read: the connector, the instance (empty for the default one) and the
 /// dataset. `None` stands for all of the instance, with the files that were saved whole.

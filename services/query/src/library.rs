@@ -163,6 +163,10 @@ impl Library {
         self.used.lock().unwrap_or_else(PoisonError::into_inner).iter().cloned().collect()
     }
 
+    pub fn tables_used(&self) -> Vec<String> {
+        self.engine.tables_used()
+    }
+
     fn note(&self, files: impl IntoIterator<Item = String>) {
         let mut used = self.used.lock().unwrap_or_else(PoisonError::into_inner);
         let room = MOST_FILES.saturating_sub(used.len());

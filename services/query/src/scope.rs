@@ -1,7 +1,7 @@
 //! All that one caller may read: its own instance, and other instances as schemas.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use errand_connector::nearest;
 use errand_connector::text::excerpt;
@@ -9,10 +9,12 @@ use errand_connector::text::excerpt;
 use crate::catalog::{Catalog, Entry, in_sql};
 use crate::{Error, Schema, Source, Sources};
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Scope {
     pub own: Option<Arc<dyn Source>>,
     pub others: Option<Arc<dyn Sources>>,
+    /// The ids of the tables that queries have named.
+    pub found: Arc<Mutex<BTreeSet<String>>>,
 }
 
 /// One instance of a scope.
@@ -64,6 +66,7 @@ impl Scope {
             if let Some(member) = member
                 && let Some(entry) = Catalog::of(member).await.map_err(Error::Data)?.take(name)
             {
+                self.found.lock().unwrap_or_else(PoisonError::into_inner).insert(entry.id());
                 return Ok(entry);
             }
         }

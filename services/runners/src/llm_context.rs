@@ -10,7 +10,7 @@ use errand_egress::{Request, Response};
 use serde_json::Value;
 
 use crate::RunError;
-use errand_query::Source;
+use errand_query::{Filter, Source, Sources};
 
 /// A call of a model, before it is made.
 pub struct Estimate<'a> {
@@ -83,8 +83,11 @@ pub trait LlmContext: Sync {
     /// Sends a request to a URL that the operator set, which may be a private one.
     async fn send_to_model(&self, request: &Request) -> Result<Response, errand_egress::Error>;
 
-    /// This connector's data, and no other's.
+    /// This instance's data, and no other's.
     fn data(&self) -> Arc<dyn Source>;
+
+    /// The data of every instance, as far as `filter` allows.
+    fn other_data(&self, filter: Filter) -> Arc<dyn Sources>;
 
     /// What `skill` or `connector/skill` is.
     async fn skill(&self, name: &str) -> Result<Arc<Definition>, RunError>;

@@ -31,7 +31,7 @@ use crate::error::Error;
 pub use crate::login_link::login_code;
 pub use crate::monitoring::record_metrics;
 pub use crate::origin::Names;
-pub use crate::tools::{Format, Principal, Tool, Tools};
+pub use crate::tools::{Format, Offer, Principal, Tool, Tools, View};
 pub use crate::webhooks::Delivery;
 
 pub struct Options {
@@ -75,7 +75,7 @@ pub async fn serve(listener: TcpListener, store: Store, options: Options) {
     let tls = options.tls.clone();
     let app = Arc::new(App {
         enqueuer: Batcher::new(store.clone()),
-        tools: Tools::new(store.clone(), stop.clone(), None),
+        tools: Tools::new(store.clone(), options.sources, stop.clone(), None),
         signing_keys: Default::default(),
         heavy_reads: tokio::sync::Semaphore::new(2),
         store,

@@ -186,6 +186,9 @@ impl LlmContext for World<'_> {
     fn data(&self) -> Arc<dyn Source> {
         Arc::new(Data)
     }
+    fn other_data(&self, _: errand_query::Filter) -> Arc<dyn errand_query::Sources> {
+        Arc::new(Data)
+    }
     async fn screen(&self, _: &str, arguments: Object) -> Result<Result<Object, String>, RunError> {
         Ok(Ok(arguments))
     }
@@ -209,6 +212,13 @@ impl LlmContext for World<'_> {
 
 /// One dataset, `t`.
 pub struct Data;
+
+#[async_trait]
+impl errand_query::Sources for Data {
+    async fn schemas(&self) -> Result<Vec<errand_query::Schema>, String> {
+        Ok(vec![errand_query::Schema { name: "other".into(), source: Arc::new(Data) }])
+    }
+}
 
 const RECORDS: [&str; 2] =
     [r#"{"id":1,"n":18446744073709551617,"s":"12.50","j":{"l":[0.1]}}"#, r#"{"id":2,"n":-1.5}"#];

@@ -1,12 +1,15 @@
 //! `errand agents`, `errand tools` and `errand mcp`.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use errand_connector::Agent;
+use errand_connector::{Agent, ToolListing};
 use errand_control::agents;
+use errand_query::{Filter, Sources};
 use errand_scheduler::Extent;
-use errand_server::{Format, Principal, Tool, Tools};
-use errand_store::RunId;
+use errand_server::{Format, Offer, Principal, Tools, View};
+use errand_store::{RunId, Store};
+use errand_worker::data::StoredSources;
 use futures::StreamExt;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -30,9 +33,15 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct AgentArgs {
-    /// Only this agent's skills, under its budget [default: every skill]
+    /// Only this agent's skills and data, under its budget [default: every skill]
     #[arg(long, value_name = "ID")]
     agent: Option<String>,
+    /// Also the tools that list, read and query all stored data
+    #[arg(long, conflicts_with = "agent")]
+    data: bool,
+    /// `search` offers two tools that find and call skills, in place of one for each; or `all`
+    #[arg(long, value_name = "HOW")]
+    listing: Option<ToolListing>,
 }
 
 #[derive(Serialize)]
@@ -40,6 +49,7 @@ struct AgentRow {
     id: String,
     description: String,
     skills: Vec<String>,
+    data: Vec<String>,
     tools: usize,
     tokens: i64,
     problem: Option<String>,
@@ -73,6 +83,7 @@ async fn list(session: &Session, output: Output) -> Status {
             id: agent.id.clone(),
             description: agent.description.clone(),
             skills: agent.grants.iter().map(|grant| grant.written.clone()).collect(),
+            data: agent.data.grants.iter().map(ToString::to_string).collect(),
             tools: offered(session).list(&Principal::Agent(agent.into())).await?.len(),
             tokens,
             problem,
@@ -83,6 +94,7 @@ async fn list(session: &Session, output: Output) -> Status {
             row.id.clone(),
             row.tools.to_string(),
             row.tokens.to_string(),
+            row.data.join(", "),
             row.problem.clone().unwrap_or(row.skills.join(", ")),
         ]
     };
@@ -90,7 +102,7 @@ async fn list(session: &Session, output: Output) -> Status {
         "No agents. Describe one in {}.",
         session.home.path.join(Agent::file("NAME")).display()
     );
-    output.list(&rows, ["AGENT", "TOOLS", "TOKENS", "SKILLS"], &if_none, row).and(SUCCESS)
+    output.list(&rows, ["AGENT", "TOOLS", "TOKENS", "DATA", "SKILLS"], &if_none, row).and(SUCCESS)
 }
 
 pub async fn tools(
@@ -99,15 +111,10 @@ pub async fn tools(
     format: Option<String>,
     output: Output,
 ) -> Status {
-    let tools = offered(session).list(&agent.principal(session).await?).await?;
+    let tools = offered(session).offers(&agent.principal(session).await?, agent.view()).await?;
     if format.is_none() && !output.json {
-        let row = |tool: &Tool| {
-            [
-                tool.name.clone(),
-                tool.definition.skill.op.name().into(),
-                tool.definition.skill.description.clone(),
-            ]
-        };
+        let row =
+            |tool: &Offer| [tool.name.clone(), tool.op.name().into(), tool.description.clone()];
         return output
             .table(&tools, ["TOOL", "OP", "DESCRIPTION"], "No tools. See `errand connectors`.", row)
             .and(SUCCESS);
@@ -124,8 +131,8 @@ pub async fn mcp(session: &Session, agent: AgentArgs) -> Status {
         say("This speaks MCP on its standard streams, for an agent to start. Ctrl-D ends it.");
     }
     let (run_sender, mut runs) = mpsc::unbounded_channel();
-    let serving =
-        Tools::new(session.store.clone(), stop.clone(), Some(run_sender)).serve_stdio(principal);
+    let serving = Tools::new(session.store.clone(), sources, stop.clone(), Some(run_sender))
+        .serve_stdio(principal, agent.view());
     let executing = futures::stream::poll_fn(|context| runs.poll_recv(context))
         .for_each_concurrent(session.settings.concurrency, async |id| {
             if let Err(error) = wait_and_mirror(session, id, &stop).await {
@@ -165,10 +172,18 @@ async fn wait_and_mirror(
 }
 
 fn offered(session: &Session) -> Tools {
-    Tools::new(session.store.clone(), CancellationToken::new(), None)
+    Tools::new(session.store.clone(), sources, CancellationToken::new(), None)
+}
+
+fn sources(store: Store, filter: Filter) -> Arc<dyn Sources> {
+    Arc::new(StoredSources::new(store, filter))
 }
 
 impl AgentArgs {
+    fn view(&self) -> View {
+        View { listing: self.listing, data: self.data }
+    }
+
     async fn principal(&self, session: &Session) -> anyhow::Result<Principal> {
         Ok(match &self.agent {
             Some(id) => Principal::Agent(session.store.agent(id).await?.into()),

@@ -21,25 +21,8 @@ impl Media {
     /// Around the most that providers take in one request.
     pub const MAX_BYTES: usize = 20 << 20;
 
-    /// The type of a file that starts with these bytes, if models can see it.
-    pub fn mime_of(start: &[u8]) -> Option<&'static str> {
-        Some(match start {
-            [0x89, b'P', b'N', b'G', ..] => "image/png",
-            [0xff, 0xd8, 0xff, ..] => "image/jpeg",
-            [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] => "image/gif",
-            [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => "image/webp",
-            [b'%', b'P', b'D', b'F', b'-', ..] => PDF,
-            _ => return None,
-        })
-    }
-
     /// The error is for the model.
     pub fn new(path: &str, mime: &str, bytes: &[u8]) -> Result<Self, String> {
-        if bytes.len() > Self::MAX_BYTES {
-            return Err(format!(
-                "{path} is larger than the limit of 20 MiB, so it cannot be shown"
-            ));
-        }
         let base64 = BASE64_STANDARD.encode(bytes);
         if mime == PDF && measure(&base64).is_none() {
             return Err(format!("{path} is encrypted or damaged, so it cannot be shown"));
@@ -67,7 +50,7 @@ pub(super) fn most_tokens(model: &str, base64: &str) -> Option<i64> {
         _ => 20_000,
     };
     let start = BASE64_STANDARD.decode(base64.get(..16)?).ok()?;
-    if Media::mime_of(&start)? != PDF {
+    if errand_query::media_type(&start)? != PDF {
         return Some(image);
     }
     // A page is given as an image and as its text.

@@ -108,12 +108,13 @@ pub(crate) async fn run<S: Sink>(
     sink: S,
 ) -> Result<S, Error> {
     let _turn = app.heavy_reads.acquire().await;
-    match engine.query(sql, sink).await {
-        Ok((sink, _)) => Ok(sink),
-        Err(errand_query::Error::Query(problem)) => Err(Error::bad_request(problem)),
-        Err(errand_query::Error::Data(problem)) => {
-            Err(Error::new(StatusCode::UNPROCESSABLE_ENTITY, problem))
-        }
-        Err(errand_query::Error::Sink(error)) => Err(error.into()),
+    engine.query(sql, sink).await.map(|(sink, _)| sink).map_err(refusal)
+}
+
+pub(crate) fn refusal(error: errand_query::Error) -> Error {
+    match error {
+        errand_query::Error::Query(problem) => Error::bad_request(problem),
+        errand_query::Error::Data(problem) => Error::new(StatusCode::UNPROCESSABLE_ENTITY, problem),
+        errand_query::Error::Sink(error) => error.into(),
     }
 }

@@ -1,4 +1,4 @@
-//! What a caller is offered: tools, and the guidance that goes with them.
+//! The skills that a caller may call, and the guidance that goes with them.
 
 use std::sync::Arc;
 
@@ -22,54 +22,7 @@ pub struct Tool {
     instances: Vec<String>,
 }
 
-/// The shapes in which model APIs take a tool.
-#[derive(Clone, Copy)]
-pub enum Format {
-    Mcp,
-    OpenAi,
-    OpenAiResponses,
-    Anthropic,
-}
-
-impl std::str::FromStr for Format {
-    type Err = String;
-
-    fn from_str(name: &str) -> Result<Self, String> {
-        let formats = [
-            ("mcp", Self::Mcp),
-            ("openai", Self::OpenAi),
-            ("openai-responses", Self::OpenAiResponses),
-            ("anthropic", Self::Anthropic),
-        ];
-        let format = formats.iter().find(|(known, _)| *known == name).map(|(_, format)| *format);
-        format.ok_or_else(|| {
-            format!("`{name}` is no format. {}", nearest(name, formats.map(|(name, _)| name)))
-        })
-    }
-}
-
 impl Tool {
-    pub fn export(&self, format: Format) -> Value {
-        let (name, description, schema) =
-            (&self.name, &self.definition.skill.description, self.schema());
-        match format {
-            Format::Mcp => {
-                json!({ "name": name, "description": description, "inputSchema": schema })
-            }
-            Format::OpenAi => json!({
-                "type": "function",
-                "function": { "name": name, "description": description, "parameters": schema },
-            }),
-            Format::OpenAiResponses => json!({
-                "type": "function", "name": name, "description": description,
-                "parameters": schema, "strict": false,
-            }),
-            Format::Anthropic => {
-                json!({ "name": name, "description": description, "input_schema": schema })
-            }
-        }
-    }
-
     pub(super) fn schema(&self) -> Value {
         let mut schema = self.definition.skill.input_schema();
         if self.instances != [""] {

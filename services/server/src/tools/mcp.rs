@@ -1,24 +1,28 @@
-//! The MCP server: skills as tools, and guidance as instructions and prompts.
+//! The MCP server: skills and data as tools, and guidance as instructions and prompts.
 
 use std::time::Duration;
 
-use axum::http::StatusCode;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use errand_connector::skill::Op;
 use errand_connector::{Object, nearest, text};
+use errand_query::Reading;
 use errand_store::{Run, RunId, State};
 use rmcp::model::{
     self, CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, DiscoverResult,
     GetPromptRequestParams, GetPromptResponse, GetPromptResult, Implementation,
     InitializeRequestParams, InitializeResult, ListPromptsResult, ListToolsResult,
-    PaginatedRequestParams, Prompt, PromptMessage, Role, ServerCapabilities, ServerConfig,
-    ToolAnnotations,
+    PaginatedRequestParams, Prompt, PromptMessage, ResourceContents, Role, ServerCapabilities,
+    ServerConfig, ToolAnnotations,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 
+use super::built_in::{self, Answer, BuiltIn};
+use super::identity::Identity;
 use super::routes::MAX_WAIT;
-use super::{Principal, Tool, Tools, paging};
+use super::{Principal, Tool, Tools, View, paging};
 use crate::error::Error;
 
 /// It has no `__`, so no skill can have this name.
@@ -32,36 +36,67 @@ const PREAMBLE: &str = "Each tool runs a skill of a connector. Errand holds the 
 
 type Context = RequestContext<RoleServer>;
 
-/// Who is at the other end. On a lasting connection it is looked up anew for each request, so
-/// that a revoked token or an edited agent.yml counts at once.
-#[derive(Clone)]
-pub(super) enum Identity {
-    Known(Principal),
-    Token(String),
-    Agent(String),
-}
-
 #[derive(Clone)]
 pub(super) struct Server {
     pub tools: Tools,
     pub identity: Identity,
+    /// Set if the server lasts for one request, whose token has just been checked.
+    pub caller: Option<Principal>,
+    pub view: View,
     /// Another Errand stores the result, so it must never get one page of it or a pending run.
     pub is_for_peer: bool,
 }
 
 impl Server {
     async fn principal(&self) -> Result<Principal, Error> {
-        let agent = match &self.identity {
-            Identity::Known(principal) => return Ok(principal.clone()),
-            Identity::Agent(id) => self.tools.store.agent(id).await?,
-            Identity::Token(token) => {
-                let agent = self.tools.store.agent_with(token).await?;
-                agent.ok_or_else(|| {
-                    Error::new(StatusCode::UNAUTHORIZED, "the token has been revoked")
-                })?
-            }
+        match &self.caller {
+            Some(principal) => Ok(principal.clone()),
+            None => self.identity.principal(&self.tools.store).await,
+        }
+    }
+
+    /// The outer error is of a tool that does not exist.
+    async fn call(
+        &self,
+        name: &str,
+        arguments: Object,
+        cancelled: CancellationToken,
+    ) -> Result<Result<CallToolResult, Error>, Error> {
+        let principal = self.principal().await?;
+        if name == READ_RESULT {
+            return Ok(self.read_result(&principal, &arguments).await);
+        }
+        if let Some(tool) = BuiltIn::named(name, &principal) {
+            let called = self.tools.call_built_in(&principal, &self.identity, tool, &arguments);
+            let answer = tokio::select! {
+                // At shutdown both are ready, and a wait for changes still has an answer.
+                biased;
+                answer = called => answer,
+                () = cancelled.cancelled() => Err(Error::unavailable("the call was cancelled")),
+            };
+            return Ok(answer.map(CallToolResult::from));
+        }
+        let is_direct = name != built_in::CALL_TOOL;
+        let found = async {
+            let (name, arguments) = built_in::skill_call(name, arguments)?;
+            Ok::<_, Error>((self.tools.find(&principal, &name).await?, arguments))
         };
-        Ok(Principal::Agent(agent.into()))
+        match found.await {
+            Ok((tool, arguments)) => Ok(self.run(&principal, &tool, arguments).await),
+            Err(error) if is_direct => Err(error),
+            Err(error) => Ok(Err(error)),
+        }
+    }
+
+    async fn run(
+        &self,
+        principal: &Principal,
+        tool: &Tool,
+        mut arguments: Object,
+    ) -> Result<CallToolResult, Error> {
+        let address = tool.address(&mut arguments)?;
+        let id = self.tools.call(principal, &address, &arguments, None).await?;
+        self.answer(principal, id, "", 0).await
     }
 
     async fn guidance(&self) -> Result<Vec<Tool>, Error> {
@@ -186,6 +221,22 @@ fn offer(name: &str, description: &str, schema: &Value, op: Op) -> model::Tool {
     .with_annotations(hints)
 }
 
+impl From<Answer> for CallToolResult {
+    fn from(answer: Answer) -> Self {
+        let Answer::Reading(Reading::Media { path, mime, bytes }) = answer else {
+            return success(answer.into_json());
+        };
+        let base64 = BASE64_STANDARD.encode(bytes);
+        Self::success(vec![if mime.starts_with("image/") {
+            ContentBlock::image(base64, mime)
+        } else {
+            let name: String = form_urlencoded::byte_serialize(path.as_bytes()).collect();
+            let file = ResourceContents::blob(base64, format!("errand:{name}"));
+            ContentBlock::resource(file.with_mime_type(mime))
+        }])
+    }
+}
+
 impl From<Error> for ErrorData {
     fn from(error: Error) -> Self {
         let kind = if error.status.is_server_error() {
@@ -222,15 +273,9 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: Context,
     ) -> Result<ListToolsResult, ErrorData> {
-        let tools = self.tools.list(&self.principal().await?).await.map_err(Error::from)?;
-        let skill = |tool: &Tool| {
-            offer(
-                &tool.name,
-                &tool.definition.skill.description,
-                &tool.schema(),
-                tool.definition.skill.op,
-            )
-        };
+        let principal = self.principal().await?;
+        let offers = self.tools.offers(&principal, self.view).await.map_err(Error::from)?;
+        let tools = offers.iter().map(|it| offer(&it.name, &it.description, &it.schema, it.op));
         let (text, number) = (json!({ "type": "string" }), json!({ "type": "integer" }));
         let properties = json!({ "run": text, "path": text, "offset": number });
         let schema = json!({ "type": "object", "properties": properties, "required": ["run"] });
@@ -240,30 +285,16 @@ impl ServerHandler for Server {
             &schema,
             Op::Read,
         );
-        Ok(ListToolsResult::with_all_items(tools.iter().map(skill).chain([reader]).collect()))
+        Ok(ListToolsResult::with_all_items(tools.chain([reader]).collect()))
     }
 
     /// Only an unknown tool is a protocol error. Others are results, so that the model sees them.
     async fn call_tool(
         &self,
         call: CallToolRequestParams,
-        _: Context,
+        context: Context,
     ) -> Result<CallToolResponse, ErrorData> {
-        let (principal, mut arguments) =
-            (self.principal().await?, call.arguments.unwrap_or_default());
-        let result = if call.name == READ_RESULT {
-            self.read_result(&principal, &arguments).await
-        } else {
-            let tool = self.tools.find(&principal, &call.name).await?;
-            let called = async {
-                let id = self
-                    .tools
-                    .call(&principal, &tool.address(&mut arguments)?, &arguments, None)
-                    .await?;
-                self.answer(&principal, id, "", 0).await
-            };
-            called.await
-        };
+        let result = self.call(&call.name, call.arguments.unwrap_or_default(), context.ct).await?;
         Ok(result.unwrap_or_else(|error| failure(error.message)).into())
     }
 

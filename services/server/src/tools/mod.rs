@@ -1,27 +1,43 @@
-//! Skills as agents' tools, whichever way the call comes in.
+//! Skills and stored data as agents' tools, whichever way the call comes in.
 
+mod built_in;
+mod data;
+mod data_routes;
+mod identity;
 mod listing;
 mod mcp;
+mod offer;
 mod paging;
 pub(crate) mod parameters;
 pub(crate) mod routes;
+mod search;
 mod transports;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use errand_connector::{Agent, Object};
+use errand_connector::{Agent, DataAccess, Object};
+use errand_query::{Filter, Sources};
 use errand_store::{Address, Batcher, Enqueued, NewRun, Run, RunId, RunKind, Store, Trigger};
+use tokio::sync::Semaphore;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio_util::sync::CancellationToken;
 
-pub use self::listing::{Format, Tool};
+pub use self::listing::Tool;
+pub use self::offer::{Format, Offer, View};
 use crate::error::Error;
+
+/// Each read of data can keep a core and a connection busy.
+const READS_AT_ONCE: usize = 2;
+
+/// Gives the stored data that a filter allows.
+type OpenSources = fn(Store, Filter) -> Arc<dyn Sources>;
 
 /// Who calls.
 #[derive(Clone)]
 pub enum Principal {
-    /// May call every skill, under this name in the audit log. Approvals still apply.
+    /// May call and read everything, under this name in the audit log. Approvals still apply.
     Operator(String),
     Agent(Box<Agent>),
 }
@@ -31,6 +47,8 @@ pub struct Tools {
     store: Store,
     /// Calls that arrive together share one commit.
     enqueuer: Batcher<NewRun>,
+    sources: OpenSources,
+    reads: Arc<Semaphore>,
     stop: CancellationToken,
     /// Receives each awaited run, in a process that may have to execute it itself.
     run_sender: Option<UnboundedSender<RunId>>,
@@ -44,6 +62,13 @@ impl Principal {
         }
     }
 
+    fn data(&self) -> DataAccess {
+        match self {
+            Self::Operator(_) => DataAccess::all(),
+            Self::Agent(agent) => agent.data.clone(),
+        }
+    }
+
     fn may_call(&self, address: &Address) -> bool {
         let Self::Agent(agent) = self else { return true };
         agent.may_call(&address.instance.connector, &address.instance.name, &address.skill)
@@ -53,10 +78,12 @@ impl Principal {
 impl Tools {
     pub fn new(
         store: Store,
+        sources: OpenSources,
         stop: CancellationToken,
         run_sender: Option<UnboundedSender<RunId>>,
     ) -> Self {
-        Self { enqueuer: Batcher::new(store.clone()), store, stop, run_sender }
+        let (enqueuer, reads) = (Batcher::new(store.clone()), Semaphore::new(READS_AT_ONCE).into());
+        Self { store, enqueuer, sources, reads, stop, run_sender }
     }
 
     /// Queues a run. `key` is an idempotency key.

@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 /// The most JSON in one page.
-const MAX_BYTES: usize = 20_000;
+pub(super) const MAX_BYTES: usize = 20_000;
 
 /// A part of a result. It is valid JSON of the same shape, with one list or text cut short.
 #[derive(Debug, Serialize)]
@@ -122,7 +122,7 @@ fn below(path: &str, name: &str) -> String {
     format!("{path}/{}", name.replace('~', "~0").replace('/', "~1"))
 }
 
-fn size(value: &Value) -> usize {
+pub(super) fn size(value: &Value) -> usize {
     serde_json::to_vec(value).map_or(0, |json| json.len())
 }
 

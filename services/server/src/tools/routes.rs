@@ -13,8 +13,10 @@ use errand_store::{Address, RunId, State as RunState};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::built_in::{self, BuiltIn};
+use super::identity::Identity;
 use super::listing::instance_argument;
-use super::{Principal, paging, parameters, transports};
+use super::{Principal, View, data_routes, paging, parameters, transports};
 use crate::body::{self, Named, Received, SkillPath, header, parse};
 use crate::error::Error;
 use crate::{App, State};
@@ -50,13 +52,15 @@ pub(crate) fn routes() -> Router<Arc<App>> {
         .route("/v1/_tools", get(list))
         .route("/v1/_tools/{name}", post(call_by_name))
         .route("/v1/_runs/{id}", get(result))
+        .route("/v1/_query", post(data_routes::query))
         .route("/mcp", any(transports::serve))
 }
 
 async fn list(app: State, caller: Authenticated, uri: Uri) -> Result<Json<Value>, Error> {
-    let Export { format } = parameters::read(&uri, &["format"])?;
+    let Export { format } = parameters::read(&uri, &["format", "listing", "data"])?;
     let format = format.as_deref().unwrap_or("mcp").parse().map_err(Error::bad_request)?;
-    Ok(Json(app.tools.list(&caller).await?.iter().map(|tool| tool.export(format)).collect()))
+    let offers = app.tools.offers(&caller, View::of(&uri)?).await?;
+    Ok(Json(offers.iter().map(|offer| offer.export(format)).collect()))
 }
 
 async fn call(
@@ -94,8 +98,15 @@ async fn call_by_name(
     body: Body,
 ) -> Result<Response, Error> {
     let mut body = body::read(&headers, body).await?;
-    let mut inputs = body.json(INPUTS).await?;
-    let address = app.tools.find(&caller, &name?).await?.address(&mut inputs)?;
+    let (name, arguments) = (name?.0, body.json::<Object>(INPUTS).await?);
+    if let Some(tool) = BuiltIn::named(&name, &caller) {
+        parameters::only(&uri, &[])?;
+        let identity = Identity::of_request(&caller, &headers);
+        let answer = app.tools.call_built_in(&caller, &identity, tool, &arguments).await?;
+        return Ok(Json(answer.into_json()).into_response());
+    }
+    let (name, mut inputs) = built_in::skill_call(&name, arguments)?;
+    let address = app.tools.find(&caller, &name).await?.address(&mut inputs)?;
     start(&app, &caller, &address, (inputs, body), &headers, &Options::read(&uri)?).await
 }
 

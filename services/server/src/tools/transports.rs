@@ -16,11 +16,12 @@ use rmcp::model::{ClientJsonRpcMessage, ServerJsonRpcMessage};
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 
-use super::mcp::{Identity, Server};
-use super::{Principal, Tools};
+use super::identity::Identity;
+use super::mcp::Server;
+use super::{Principal, Tools, View};
+use crate::State;
 use crate::body::{self, MAX_BYTES, header};
 use crate::error::Error;
-use crate::{State, access};
 
 /// It keeps no sessions, so any server of a cluster can take any request.
 pub(super) async fn serve(
@@ -38,12 +39,13 @@ pub(super) async fn serve(
     }
     let is_for_peer =
         header(&parts.headers, "user-agent").is_some_and(|agent| agent.starts_with("errand/"));
-    let server = |identity| Server { tools: app.tools.clone(), identity, is_for_peer };
+    let view = match View::of(&parts.uri) {
+        Ok(view) => view,
+        Err(error) => return error.into_response(),
+    };
+    let identity = Identity::of_request(&principal, &parts.headers);
+    let server = Server { tools: app.tools.clone(), identity, caller: None, view, is_for_peer };
     if let Ok(upgrade) = WebSocketUpgrade::from_request_parts(&mut parts, &()).await {
-        let server = server(match (&principal, access::bearer(&parts.headers)) {
-            (Principal::Agent(_), Some(token)) => Identity::Token(token.to_owned()),
-            _ => Identity::Known(principal),
-        });
         return upgrade
             .protocols(["mcp"])
             .max_message_size(MAX_BYTES)
@@ -55,7 +57,7 @@ pub(super) async fn serve(
         .with_legacy_session_mode(false)
         .with_json_response(true)
         .with_max_request_body_bytes(MAX_BYTES);
-    let server = server(Identity::Known(principal));
+    let server = Server { caller: Some(principal), ..server };
     let service = StreamableHttpService::new(
         move || Ok(server.clone()),
         NeverSessionManager::default().into(),
@@ -106,13 +108,13 @@ async fn over_socket(server: Server, socket: WebSocket) {
 
 impl Tools {
     /// Serves this process's standard streams until its input ends.
-    pub async fn serve_stdio(self, principal: Principal) {
+    pub async fn serve_stdio(self, principal: Principal, view: View) {
         let identity = match principal {
             Principal::Agent(agent) => Identity::Agent(agent.id),
             operator => Identity::Known(operator),
         };
         let stop = self.stop.child_token();
-        let server = Server { tools: self, identity, is_for_peer: false };
+        let server = Server { tools: self, identity, caller: None, view, is_for_peer: false };
         match server.serve_with_ct(rmcp::transport::stdio(), stop).await {
             Ok(running) => drop(running.waiting().await),
             Err(error) => tracing::warn!("no MCP client began a session: {error}"),

@@ -2,6 +2,7 @@
 
 pub(crate) mod chain;
 mod entries;
+mod reads;
 mod retention;
 
 pub use self::chain::{Head, Verdict};

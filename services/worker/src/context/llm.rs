@@ -8,13 +8,13 @@ use errand_connector::models::{Access, Api};
 use errand_connector::skill::Usd;
 use errand_connector::{Definition, Object, Phase, Price, Usage, text};
 use errand_egress::{Request, Response};
-use errand_query::Source;
+use errand_query::{Filter, Source, Sources};
 use errand_runners::{CallPermit, Called, Context, Estimate, Event, LlmContext, RunError};
 use errand_store::{Ancestor, Memory};
 use serde_json::{Value, json};
 
 use crate::context::RunContext;
-use crate::context::data::StoredData;
+use crate::context::data::{StoredData, StoredSources};
 use crate::retry::retry;
 
 /// How much of a tool's arguments or error the run's timeline shows.
@@ -64,6 +64,10 @@ impl LlmContext for RunContext<'_> {
 
     fn data(&self) -> Arc<dyn Source> {
         Arc::new(StoredData::new(self.worker.store.clone(), self.run.address.instance.clone()))
+    }
+
+    fn other_data(&self, filter: Filter) -> Arc<dyn Sources> {
+        Arc::new(StoredSources::new(self.worker.store.clone(), filter))
     }
 
     async fn skill(&self, name: &str) -> Result<Arc<Definition>, RunError> {

@@ -2,6 +2,7 @@
 
 use errand_connector::skill::{Llm, tool_name};
 use errand_connector::{Definition, Skill};
+use errand_query::DataTool;
 use serde_json::{Value, json};
 
 use super::Tool;
@@ -10,9 +11,7 @@ use crate::RunError;
 use crate::mcp::ServerTool;
 
 pub(super) enum Action {
-    ListData,
-    ReadFile,
-    Query,
+    Data(DataTool),
     WriteFile,
     GiveUp,
     Request,
@@ -37,6 +36,10 @@ pub(super) struct Catalog {
 impl Catalog {
     pub fn built_in(llm: &Llm, skill: &Skill, requests: Option<&Requests>) -> Self {
         let mut catalog = Self::default();
+        for tool in DataTool::ALL {
+            let description = tool.description(!llm.data.is_empty());
+            catalog.add(Action::Data(tool), tool.name().into(), description.into(), tool.schema());
+        }
         let mut add =
             |action, name: &str, description: &str, fields: &[(&str, &str)], required: usize| {
                 let properties: Value =
@@ -50,27 +53,6 @@ impl Catalog {
                     json!({ "type": "object", "properties": properties, "required": required }),
                 );
             };
-        add(
-            Action::ListData,
-            "list_data",
-            "Lists this connector's tables, columns and files.",
-            &[("prefix", "string")],
-            0,
-        );
-        add(
-            Action::ReadFile,
-            "read_file",
-            "Reads one of those files: text, an image or a PDF.",
-            &[("path", "string"), ("offset", "integer")],
-            1,
-        );
-        add(
-            Action::Query,
-            "query",
-            "Runs a SQLite SELECT on those tables, with exact decimals.",
-            &[("sql", "string")],
-            1,
-        );
         if !skill.outputs.is_empty() && !llm.records.is_declared {
             let fields = [("path", "string"), ("content", "string"), ("more", "boolean")];
             add(

@@ -26,7 +26,7 @@ use super::outputs::Drafts;
 use crate::mcp::Connection;
 use crate::replay::RecordMode;
 use crate::{Called, Context, Event, Job, LlmContext, RunError};
-use errand_query::Library;
+use errand_query::{DataTool, Library, Reading};
 
 pub(super) struct Tool {
     pub name: String,
@@ -104,8 +104,13 @@ impl<'a> Toolbox<'a> {
             catalog.add_server(servers.len(), &server.name, tools);
             servers.push(connection);
         }
-        let (library, (overflow, findings, turn)) =
-            (Library::new(llm_context.data()), Default::default());
+        let library = if llm.data.is_empty() {
+            Library::new(llm_context.data())
+        } else {
+            let others = llm_context.other_data(errand_query::granted(llm.data.clone()));
+            Library::across(Some(llm_context.data()), others)
+        };
+        let (overflow, findings, turn) = Default::default();
         Ok(Self {
             llm,
             job,
@@ -201,15 +206,7 @@ impl<'a> Toolbox<'a> {
     ) -> Result<ToolOutput, RunError> {
         let given = |name: &str| arguments.get(name).map(text::plain).unwrap_or_default();
         Ok(match action {
-            Action::ListData => self.library.overview(&given("prefix")).await,
-            Action::Query => self.library.query(&given("sql")).await,
-            Action::ReadFile => {
-                let (path, offset) = (given("path"), given("offset").parse().unwrap_or(0));
-                match self.overflow.read(&path, offset) {
-                    Some(said) => said,
-                    None => self.read_file(&path, offset, media).await,
-                }
-            }
+            Action::Data(tool) => self.read_data(*tool, &arguments, media).await,
             Action::WriteFile => write_file(&mut self.findings().drafts, self.job, &arguments),
             Action::GiveUp => {
                 return Err(RunError::Fail(format!(
@@ -254,14 +251,26 @@ impl<'a> Toolbox<'a> {
         })
     }
 
-    /// An image or a PDF is shown whole, and any other file as a page of text.
-    async fn read_file(&self, path: &str, offset: u64, media: &mut Option<Media>) -> ToolOutput {
-        let Some(mime) = Media::mime_of(&self.library.bytes(path, 16).await?) else {
-            return self.library.read(path, offset).await;
-        };
-        let bytes = self.library.bytes(path, Media::MAX_BYTES + 1).await?;
-        *media = Some(Media::new(path, mime, &bytes)?);
-        Ok(format!("{path} ({mime}) is attached."))
+    async fn read_data(
+        &self,
+        tool: DataTool,
+        arguments: &Object,
+        media: &mut Option<Media>,
+    ) -> ToolOutput {
+        let given = |name: &str| arguments.get(name).map(text::plain).unwrap_or_default();
+        if tool == DataTool::ReadFile
+            && let Some(said) =
+                self.overflow.read(&given("path"), given("offset").parse().unwrap_or(0))
+        {
+            return said;
+        }
+        match self.library.call(tool, arguments, Media::MAX_BYTES).await? {
+            Reading::Text(text) => Ok(text),
+            Reading::Media { path, mime, bytes } => {
+                *media = Some(Media::new(&path, mime, &bytes)?);
+                Ok(format!("{path} ({mime}) is attached."))
+            }
+        }
     }
 
     fn note(&self, action: Option<&Action>, said: &ToolOutput) {
