@@ -74,7 +74,7 @@ fn an_earlier_releases_functions_are_replaced_and_a_later_ones_are_not() {
 fn a_purge_covers_every_table_that_is_not_kept_on_purpose() {
     const KEPT: &str = "
         activity agent_tokens audit audit_checkpoint audit_seals budgets chores clock connectors
-        daily_spend home_files homes incident_triggers installation lanes model_calls
+        daily_spend feeds home_files homes incident_triggers installation lanes model_calls
         operator_sessions outages presences rate_buckets rate_pauses rate_permits saved_batches
         saved_progress schedules skill_scripts skill_versions skills staged_batches staged_items
         standing_approvals turns wakes workers";
@@ -119,8 +119,9 @@ fn every_binary_column_is_known_to_a_key_reset_or_is_not_sealed() {
 fn every_path_column_is_checked_by_a_restore_or_is_never_written_to() {
     const CHECKED: &str = "drops.place files.path skill_scripts.path";
     const OTHERS: &str = "
-        connectors.home_path domain_feed.files homes.path run_data.files outcomes.files skill_versions.file
-        saved_batches.paths skills.file staged_batches.paths";
+        connectors.home_path domain_feed.files homes.path run_data.files outcomes.files
+        skill_versions.file saved_batches.paths skills.file staged_batches.paths
+        saved_batches.early_paths staged_batches.early_paths";
     assert_columns(
         "column_name ~ 'path|place$|file|folder|dir' AND udt_name ~ 'text'",
         [CHECKED, OTHERS],

@@ -1,4 +1,5 @@
-//! Prunes old runs and audit entries, for an operator who has set how long to keep them.
+//! Prunes the change log, and old runs and audit entries if the operator has set how long to keep
+//! them.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -12,6 +13,7 @@ use crate::duty::repeat;
 use crate::{Home, saved_head, seal};
 
 const EVERY: Duration = Duration::from_secs(3600);
+const CHANGES_EVERY: Duration = Duration::from_secs(60);
 const JUMP_LASTS: Duration = Duration::from_secs(24 * 3600);
 /// Between batches, so that a first pass over a long history leaves the database to the runs.
 const BATCH_DELAY: Duration = Duration::from_millis(20);
@@ -63,6 +65,22 @@ impl CautiousClock {
 }
 
 pub(crate) async fn run(store: Store, home: Home, retention: Retention) {
+    tokio::join!(prune_changes(store.clone()), prune_history(store, home, retention));
+}
+
+async fn prune_changes(store: Store) {
+    let mut clock = CautiousClock::default();
+    repeat("prune changes", None, async || {
+        let now = clock.read(Instant::now(), Timestamp::now());
+        while store.prune_changes(now).await? > 0 {
+            tokio::time::sleep(BATCH_DELAY).await;
+        }
+        Ok(CHANGES_EVERY)
+    })
+    .await
+}
+
+async fn prune_history(store: Store, home: Home, retention: Retention) {
     let mut clock = CautiousClock::default();
     repeat("prune", None, async || {
         match retention.cutoff(clock.read(Instant::now(), Timestamp::now())) {

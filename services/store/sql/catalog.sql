@@ -29,6 +29,18 @@ $$;
 
 -- Deletes an instance's rows. The default instance, '', stands for the whole connector.
 CREATE OR REPLACE FUNCTION instance_purge(text, text) RETURNS void LANGUAGE sql AS $$
+    SELECT pg_advisory_xact_lock(hashtext('errand changes'), id), pg_notify('errand', 'changed')
+    FROM feeds WHERE connector = $1 ORDER BY dataset;
+    WITH gone AS (
+        DELETE FROM change_batches b USING collections c
+        WHERE b.feed IN (SELECT id FROM feeds WHERE connector = $1)
+            AND c.id = collection AND connector = $1 AND $2 IN ('', instance)
+        RETURNING previous
+    )
+    DELETE FROM old_records WHERE revision IN (SELECT unnest(previous) FROM gone);
+    UPDATE feeds SET epoch = DEFAULT WHERE (connector, dataset) IN (
+        SELECT connector, dataset FROM collections WHERE connector = $1 AND $2 IN ('', instance));
+    DELETE FROM synced_sources WHERE connector = $1 AND $2 IN ('', instance);
     DELETE FROM records USING collections c
     WHERE c.id = collection AND connector = $1 AND $2 IN ('', instance);
     DELETE FROM collections WHERE connector = $1 AND $2 IN ('', instance);

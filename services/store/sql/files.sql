@@ -7,9 +7,10 @@ RETURNS text LANGUAGE sql IMMUTABLE AS $$
         ELSE 'data/@' || p_instance || substr(p_path, 5) END;
 $$;
 
--- Finds or creates a file. The caller holds `instance_lock`.
-CREATE OR REPLACE FUNCTION file_id(p_connector text, p_instance text, p_path text)
-RETURNS integer LANGUAGE plpgsql AS $$
+-- Finds a file, or creates it, with p_id if that was reserved. The caller holds `instance_lock`.
+CREATE OR REPLACE FUNCTION file_id(
+    p_connector text, p_instance text, p_path text, p_id integer DEFAULT NULL
+) RETURNS integer LANGUAGE plpgsql AS $$
 DECLARE
     v_id integer;
     v_path text := instance_path(p_instance, p_path);
@@ -37,9 +38,19 @@ BEGIN
             'of % and %, one would have to be both a file and a folder; rename an output',
             v_path, v_clash;
     END IF;
-    INSERT INTO files (connector, instance, path) VALUES (p_connector, p_instance, v_path)
+    INSERT INTO files (id, connector, instance, path) OVERRIDING SYSTEM VALUE
+    VALUES (coalesce(p_id, nextval('files_id_seq')), p_connector, p_instance, v_path)
     RETURNING id INTO v_id;
     RETURN v_id;
+END $$;
+
+-- Marks files for the mirror. None of their content is past p_position.
+CREATE OR REPLACE FUNCTION files_mark(p_grown integer[], p_rewritten integer[], p_position bigint)
+RETURNS void LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    UPDATE files SET is_stale = true, last_position = greatest(last_position, p_position),
+        generation = generation + (id IN (SELECT unnest(p_rewritten)))::integer
+    WHERE id = ANY (p_grown || p_rewritten);
 END $$;
 
 -- Trigger on `files`: records when a file became stale, to measure the mirror's lag.

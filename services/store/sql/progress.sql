@@ -69,10 +69,11 @@ BEGIN
         RETURN NULL;
     END IF;
     SELECT * INTO v FROM saved_progress WHERE run = p_run;
+    PERFORM staged_check_early(p_run, v.pass);
     FOR v_batch IN
         SELECT b.number, b.keys, b.versions, c.id AS collection
         FROM saved_batches b, run_data r JOIN lanes l ON l.id = r.lane, collections c
-        WHERE (b.run, b.pass, r.id) = (p_run, v.pass, p_run)
+        WHERE (b.run, b.pass, r.id) = (p_run, v.pass, p_run) AND b.early_base IS NULL
             AND (c.connector, c.instance, c.dataset, c.partition)
                 = (l.connector, l.instance, b.dataset, b.partition)
             -- A file that is replaced would lose the record altogether.

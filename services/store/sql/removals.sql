@@ -3,10 +3,76 @@
 -- A removal that would leave less than half of a large set is held, until a later listing agrees or
 -- the operator confirms it.
 
--- Removes what a complete listing did not contain, unless that is held or the listing is outdated.
+-- Does what must come before a pass's batches are applied: it removes what the pass replaces, or
+-- holds that, and takes out of the batches what must not be written. p_bases has the positions of
+-- the batches, and p_early the last that was written early.
+CREATE OR REPLACE FUNCTION staged_remove(
+    p_connector text, p_instance text, p_run bigint, p_pass uuid, p_snapshots snapshot[],
+    p_order write_order, p_is_backfill boolean, p_bases bigint[], p_early saved_batches,
+    OUT removed bigint, OUT rewritten integer[], OUT is_held boolean
+) LANGUAGE plpgsql AS $$
+DECLARE
+    v_cleared record := staged_check_files(p_connector, p_instance, p_run, p_pass, p_order);
+    v_spared integer[] := v_cleared.held || v_cleared.outdated;
+    v_snapshot snapshot;
+    v_batch staged_batches;
+    v_done record;
+    v_collection integer;
+    v_pruned integer[] := '{}';
+    v_unpruned integer[] := '{}';
+BEGIN
+    SELECT 0, '{}', false INTO removed, rewritten, is_held;
+    FOREACH v_snapshot IN ARRAY p_snapshots LOOP
+        v_collection :=
+            collection_id(p_connector, p_instance, v_snapshot.dataset, v_snapshot.partition);
+        IF v_collection = p_early.early_collection THEN
+            UPDATE collections SET listed_at = p_order.as_of, listed_with = v_snapshot.inputs
+            WHERE id = v_collection;
+            CONTINUE;
+        END IF;
+        SELECT * INTO v_done FROM staged_prune(v_collection, v_snapshot.inputs, p_run, p_pass,
+            p_order, p_is_backfill, v_spared);
+        removed := removed + v_done.removed;
+        rewritten := rewritten || v_done.rewritten;
+        IF v_done.is_applied THEN
+            v_pruned := v_pruned || v_collection;
+        ELSE
+            v_unpruned := v_unpruned || v_collection;
+        END IF;
+    END LOOP;
+    IF v_unpruned || v_spared <> '{}' THEN
+        UPDATE held_removals SET is_backfill = p_is_backfill WHERE run = p_run;
+        is_held := FOUND;
+        FOR v_batch IN
+            SELECT * FROM staged_batches WHERE (run, pass) = (p_run, p_pass) AND early_base IS NULL
+            ORDER BY number
+        LOOP
+            v_collection := CASE WHEN v_batch.files <> '{}'
+                THEN collection_id(p_connector, p_instance, v_batch.dataset, v_batch.partition) END;
+            v_batch := staged_withhold(v_batch, v_collection, v_collection = ANY (v_unpruned),
+                ARRAY(SELECT file_id(p_connector, p_instance, unnest(v_batch.paths))),
+                p_bases[v_batch.number + 1], v_cleared.replaced, v_cleared.held,
+                v_cleared.outdated);
+            UPDATE staged_batches SET cleared = v_batch.cleared, keys = v_batch.keys,
+                files = v_batch.files, document = v_batch.document
+            WHERE (run, pass, number) = (p_run, p_pass, v_batch.number);
+        END LOOP;
+    END IF;
+    IF v_cleared.replaced || v_pruned <> '{}' THEN
+        SELECT * INTO v_done FROM staged_replace(p_connector, p_instance, p_run, p_pass,
+            p_order.as_of, p_is_backfill, p_bases,
+            ARRAY(SELECT unnest(v_cleared.replaced) EXCEPT SELECT unnest(p_early.early_files)),
+            v_pruned, v_spared || p_early.early_files);
+        removed := removed + v_done.removed;
+        rewritten := rewritten || v_done.rewritten;
+    END IF;
+END $$;
+
+-- Removes the keys that a complete listing did not contain, unless that is held or the listing is
+-- outdated.
 CREATE OR REPLACE FUNCTION staged_prune(
     p_collection integer, p_inputs text, p_run bigint, p_pass uuid, p_order write_order,
-    p_spared integer[],
+    p_is_backfill boolean, p_spared integer[],
     OUT removed bigint, OUT rewritten integer[], OUT is_applied boolean
 ) LANGUAGE plpgsql SET enable_hashagg = off AS $$
 DECLARE
@@ -49,35 +115,23 @@ BEGIN
     is_applied := NOT removal_hold(v_removal);
     IF is_applied AND v_removal.stored > 0 THEN
         SELECT * INTO removed, rewritten
-        FROM records_prune(p_collection, v_unseen, p_order.as_of, p_spared);
+        FROM records_prune(p_collection, v_unseen, p_order.as_of, p_spared, p_run, p_is_backfill);
     END IF;
 END $$;
 
--- Removes the records that have these keys or none, outside the spared files. Those that another
--- run wrote after the listing began stay, because the listing could not have seen them.
+-- Removes the records that have these keys, outside the spared files. Those that another run wrote
+-- after the listing began stay, because the listing could not have seen them.
 CREATE OR REPLACE FUNCTION records_prune(
-    p_collection integer, p_unseen text[], p_began timestamptz, p_spared integer[],
-    OUT removed bigint, OUT rewritten integer[]
+    p_collection integer, p_unseen text[], p_began timestamptz, p_spared integer[], p_run bigint,
+    p_is_backfill boolean, OUT removed bigint, OUT rewritten integer[]
 ) LANGUAGE sql AS $$
-    WITH keyed AS MATERIALIZED (
-        SELECT key, file FROM records
+    DELETE FROM records
+    WHERE collection = p_collection AND file IS NULL AND as_of < p_began - interval '30 days';
+    SELECT * FROM records_remove(ARRAY(
+        SELECT ctid FROM records
         WHERE collection = p_collection AND key = ANY (p_unseen) AND as_of < p_began
             AND file IS NOT NULL AND file <> ALL (p_spared)
-    ), marked AS (
-        -- The key stays, so that a delivery that is older than the listing cannot bring it back.
-        UPDATE records SET file = NULL, body = NULL, as_of = p_began
-        WHERE collection = p_collection AND key = ANY (ARRAY(SELECT key FROM keyed))
-    ), forgotten AS (
-        DELETE FROM records
-        WHERE collection = p_collection AND file IS NULL AND as_of < p_began - interval '30 days'
-    ), keyless AS (
-        DELETE FROM records
-        WHERE collection = p_collection AND key IS NULL AND as_of <= p_began
-            AND file <> ALL (p_spared)
-        RETURNING file
-    )
-    SELECT count(*), array_agg(DISTINCT file)
-    FROM (SELECT file FROM keyed UNION ALL TABLE keyless) gone;
+    ), p_began, p_run, p_is_backfill);
 $$;
 
 -- Sorts the files that a pass replaces: those that are replaced, those whose removal is held, and
@@ -137,9 +191,9 @@ BEGIN
     END LOOP;
 END $$;
 
--- Returns a batch without the rows that must not be written while the old content stays, and saves
--- in `held_rows` what confirming the removal will need. `p_is_unpruned` means that the snapshot of
--- its collection was not applied.
+-- Returns a batch with no key or file in the rows that must not be written while the old content
+-- stays, and saves in `held_rows` what confirming the removal will need. `p_is_unpruned` means that
+-- the snapshot of its collection was not applied.
 CREATE OR REPLACE FUNCTION staged_withhold(
     p_batch staged_batches, p_collection integer, p_is_unpruned boolean, p_files integer[],
     p_position bigint, p_replaced integer[], p_held integer[], p_outdated integer[]
@@ -163,14 +217,14 @@ BEGIN
     JOIN held_removals h ON h.run = p_batch.run AND c.file IS NOT NULL AND (
         h.file = p_files[c.file] OR h.collection = p_collection
             AND (c.key IS NOT NULL OR p_files[c.file] <> ALL (p_replaced || v_kept)));
-    SELECT coalesce(array_agg(key ORDER BY n), '{}'), coalesce(array_agg(version ORDER BY n), '{}'),
-        coalesce(array_agg(file ORDER BY n), '{}'), coalesce(array_agg(body ORDER BY n), '{}')
-    INTO p_batch.keys, p_batch.versions, p_batch.files, p_batch.bodies
-    FROM unnest(p_batch.keys, p_batch.versions, p_batch.files, p_batch.bodies)
-        WITH ORDINALITY AS c (key, version, file, body, n)
-    WHERE file IS NULL OR p_files[file] <> ALL (p_outdated) AND (
-        key IS NOT NULL OR p_files[file] = ANY (p_replaced)
-        OR NOT p_is_unpruned AND p_files[file] <> ALL (p_held));
+    SELECT coalesce(array_agg(CASE WHEN is_written THEN key END ORDER BY n), '{}'),
+        coalesce(array_agg(CASE WHEN is_written THEN file END ORDER BY n), '{}')
+    INTO p_batch.keys, p_batch.files
+    FROM unnest(p_batch.keys, p_batch.files) WITH ORDINALITY AS c (key, file, n), LATERAL (
+        SELECT file IS NULL OR p_files[file] <> ALL (p_outdated) AND (
+            key IS NOT NULL OR p_files[file] = ANY (p_replaced)
+            OR NOT p_is_unpruned AND p_files[file] <> ALL (p_held))
+    ) verdict (is_written);
 
     IF v_document = ANY (v_kept) THEN
         INSERT INTO held_rows (removal, position, file, content)
@@ -223,12 +277,98 @@ CREATE OR REPLACE FUNCTION removal_in_words(p held_removals) RETURNS text LANGUA
         p.subject, p.stored, p.unit, p.run, p.listed);
 $$;
 
+-- Removes what a held listing lacks, and writes what it could not write beside that.
+CREATE OR REPLACE FUNCTION removal_confirm(
+    p held_removals, OUT added bigint, OUT removed bigint, OUT rewritten integer[]
+) LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    -- The pass has replaced these, so their records are its own.
+    v_spared integer[] := ARRAY(
+        SELECT id FROM files WHERE connector = p.connector AND replaced_at = p.as_of);
+    v_done record;
+    v_new record;
+    v_base bigint;
+    v_gone tid[];
+BEGIN
+    SELECT 0, 0, ARRAY(SELECT file FROM held_rows WHERE removal = p.id AND key IS NULL GROUP BY 1)
+    INTO added, removed, rewritten;
+    IF p.collection IS NOT NULL THEN
+        UPDATE collections SET listed_with = coalesce(p.other_inputs, listed_with)
+        WHERE id = p.collection;
+        v_done := records_prune(p.collection, ARRAY(
+            SELECT key FROM records WHERE collection = p.collection
+            EXCEPT SELECT key FROM held_rows WHERE removal = p.id
+        ), p.as_of, v_spared, p.run, p.is_backfill);
+    ELSE
+        DELETE FROM file_parts WHERE file = p.file;
+        INSERT INTO file_parts SELECT file, position, content FROM held_rows
+        WHERE removal = p.id AND content IS NOT NULL;
+        rewritten := rewritten || p.file;
+        v_done := records_remove(ARRAY(
+            SELECT (SELECT ctid FROM records r
+                WHERE (r.collection, r.key) = (unseen.collection, unseen.key))
+            FROM (
+                SELECT collection, key FROM records
+                WHERE file = p.file AND key IS NOT NULL AND as_of <= p.as_of
+                EXCEPT SELECT collection, key FROM held_rows WHERE removal = p.id
+            ) unseen
+        ), NULL, p.run, p.is_backfill);
+    END IF;
+    removed := v_done.removed;
+    rewritten := rewritten || v_done.rewritten;
+
+    -- A record with no key that is listed again only takes its new place.
+    WITH entries AS (
+        SELECT ctid AS stored, collection, body_digest(body) AS digest, file, position FROM records
+        WHERE key IS NULL AND as_of <= p.as_of
+            AND (file = p.file OR collection = p.collection AND file <> ALL (v_spared))
+        UNION ALL
+        SELECT NULL, collection, body_digest(body), file, position FROM held_rows
+        WHERE removal = p.id AND body IS NOT NULL
+    ), pairs AS MATERIALIZED (
+        SELECT max(stored) AS stored, max(file) FILTER (WHERE stored IS NOT NULL) AS old_file,
+            max(file) FILTER (WHERE stored IS NULL) AS file,
+            max(position) FILTER (WHERE stored IS NULL) AS position
+        FROM (
+            SELECT *, row_number()
+                OVER (PARTITION BY collection, digest, stored IS NULL ORDER BY position) AS copy
+            FROM entries
+        ) numbered GROUP BY collection, digest, copy
+    ), moved AS (
+        UPDATE records r SET file = pairs.file, position = pairs.position,
+            revision = coalesce(r.revision, r.position)
+        FROM pairs WHERE r.ctid = pairs.stored AND pairs.file IS NOT NULL
+    ), written AS (
+        DELETE FROM held_rows WHERE removal = p.id
+            AND position = ANY (ARRAY(SELECT position FROM pairs WHERE stored IS NOT NULL))
+    )
+    SELECT array_agg(stored) FILTER (WHERE file IS NULL), rewritten || array_agg(DISTINCT old_file)
+    INTO v_gone, rewritten FROM pairs WHERE stored IS NOT NULL;
+    removed := removed + (records_remove(v_gone, NULL, p.run, p.is_backfill)).removed;
+
+    FOR v_new IN
+        SELECT collection, array_agg(position ORDER BY position) AS positions FROM held_rows
+        WHERE removal = p.id AND body IS NOT NULL GROUP BY position >> 16, collection
+        ORDER BY position >> 16
+    LOOP
+        v_base := nextval('batch_numbers') << 16;
+        INSERT INTO records (position, as_of, collection, file, body, revision)
+        SELECT position, p.as_of, collection, file, body,
+            v_base + row_number() OVER (ORDER BY position)
+        FROM held_rows WHERE removal = p.id AND position = ANY (v_new.positions);
+        added := added + cardinality(v_new.positions);
+        PERFORM changes_log(v_new.collection, v_base, ARRAY[p.run], p.is_backfill,
+            array_fill(NULL::text, ARRAY[cardinality(v_new.positions)]), '{}', '{}', 0);
+    END LOOP;
+END $$;
+
 -- Confirms or dismisses a run's held removals. Returns the number of records that it removed, or
 -- null if the run has none held.
 CREATE OR REPLACE FUNCTION removals_settle(p_run bigint, p_confirm boolean, p_actor text)
 RETURNS bigint
 LANGUAGE plpgsql SET enable_hashagg = off AS $$
 DECLARE
+    v_since bigint := nextval('batch_numbers');
     v held_removals;
     v_done record;
     v_tally tally := ROW(0, 0, 0, '{}', false);
@@ -240,45 +380,14 @@ BEGIN
         RETURN NULL;
     END IF;
     IF p_confirm THEN
-        FOR v IN SELECT * FROM held_removals WHERE run = p_run LOOP
-            IF v.collection IS NOT NULL THEN
-                UPDATE collections SET listed_with = coalesce(v.other_inputs, listed_with)
-                WHERE id = v.collection;
-                SELECT * INTO v_done FROM records_prune(v.collection, ARRAY(
-                    SELECT key FROM records WHERE collection = v.collection
-                    EXCEPT SELECT key FROM held_rows WHERE removal = v.id
-                ), v.as_of, ARRAY(
-                    -- The pass has replaced these, so their records are its own.
-                    SELECT id FROM files WHERE connector = v.connector AND replaced_at = v.as_of));
-            ELSE
-                DELETE FROM file_parts WHERE file = v.file;
-                WITH gone AS (
-                    DELETE FROM records r WHERE file = v.file AND as_of <= v.as_of AND (
-                        key IS NULL OR (collection, key) IN (
-                            SELECT collection, key FROM records WHERE file = v.file
-                            EXCEPT SELECT collection, key FROM held_rows WHERE removal = v.id))
-                    RETURNING 1
-                )
-                SELECT count(*) AS removed, ARRAY[v.file] AS rewritten INTO v_done FROM gone;
-            END IF;
+        FOR v IN SELECT * FROM held_removals WHERE run = p_run ORDER BY id LOOP
+            v_done := removal_confirm(v);
+            v_tally.added := v_tally.added + v_done.added;
             v_tally.removed := v_tally.removed + v_done.removed;
             v_files := v_files || v_done.rewritten;
         END LOOP;
-        WITH waiting AS (
-            SELECT w.*, h.as_of FROM held_rows w JOIN held_removals h ON h.id = w.removal
-            WHERE h.run = p_run AND w.key IS NULL
-        ), written AS (
-            INSERT INTO records (position, as_of, collection, file, body)
-            SELECT position, as_of, collection, file, body FROM waiting WHERE body IS NOT NULL
-        ), saved AS (
-            INSERT INTO file_parts
-            SELECT file, position, content FROM waiting WHERE content IS NOT NULL
-        )
-        SELECT count(body), v_files || array_agg(DISTINCT file) INTO v_tally.added, v_files
-        FROM waiting;
-        UPDATE files SET is_stale = true, generation = generation + 1,
-            last_position = (SELECT nextval('batch_numbers') << 16)
-        WHERE id = ANY (v_files);
+        PERFORM files_mark('{}', v_files, nextval('batch_numbers') << 16);
+        PERFORM changes_publish(v_since);
         v_tally.files :=
             ARRAY(SELECT path FROM files WHERE id = ANY (v_files) ORDER BY 1 LIMIT 100);
     END IF;

@@ -24,6 +24,9 @@ pub enum Error {
     WrongKey,
     #[error("{0}")]
     Incompatible(String),
+    /// A feed cannot go on from the reader's cursor.
+    #[error("{0}")]
+    CursorExpired(String),
     /// The run belongs to another claim now.
     #[error("another worker has taken over this run")]
     Fenced,

@@ -22,10 +22,13 @@ pub enum Signal {
     Event,
     /// A home request was made or answered.
     HomeRequest,
+    /// A feed has new changes, or was purged.
+    Changed,
 }
 
 /// The payloads that SQL sends, in the order of the variants.
-const NAMES: [&str; 7] = ["queued", "finished", "cancel", "published", "settled", "event", "chore"];
+const NAMES: [&str; 8] =
+    ["queued", "finished", "cancel", "published", "settled", "event", "chore", "changed"];
 
 pub(crate) struct Signals {
     senders: [watch::Sender<()>; NAMES.len()],

@@ -126,7 +126,8 @@ impl<'a> Restore<'a> {
             "WITH workers AS (DELETE FROM workers), presences AS (DELETE FROM presences),
                 chores AS (DELETE FROM chores),
                 logins AS (DELETE FROM operator_sessions), homes AS (DELETE FROM homes),
-                files AS (UPDATE files SET is_stale = true)
+                files AS (UPDATE files SET is_stale = true),
+                feeds AS (UPDATE feeds SET epoch = DEFAULT)
             INSERT INTO audit (event, actor) VALUES ('restored', $1)",
         )
         .bind(actor)

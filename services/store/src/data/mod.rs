@@ -1,6 +1,8 @@
 //! Records and files, from staging to the mirror, and the ways to read them.
 
 mod browsing;
+mod change_cursor;
+mod changes;
 mod domains;
 mod files;
 mod import_files;
@@ -13,6 +15,8 @@ mod render;
 mod staging;
 
 pub use self::browsing::{Entry, PlacedRecord, RecordPage};
+pub use self::change_cursor::ChangeCursor;
+pub use self::changes::{ChangeKind, ChangePage, DatasetRef, LogPage, MOST_CHANGES, RecordChange};
 pub use self::domains::FeedEntry;
 pub use self::files::{MirrorFile, Piece};
 pub use self::import_files::{ImportFile, ImportFileId, with_digest};

@@ -7,6 +7,9 @@ use uuid::Uuid;
 
 use crate::{Claim, Error, Result, Store, Time};
 
+const EARLY_RECORDS: usize = 1000;
+const EARLY_BYTES: usize = 1 << 20;
+
 /// One reading of a source, from its saved cursor on. It can span attempts.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Pass {
@@ -84,17 +87,16 @@ impl Store {
         let cleared: Vec<i32> = changes.cleared.iter().map(|path| columns.file(path)).collect();
         changes.records.iter().for_each(|change| columns.push(change));
         let document_file = changes.document.as_ref().map(|document| columns.file(&document.path));
-        let held: Option<bool> = sqlx::query_scalar(
-            "WITH held AS MATERIALIZED (SELECT WHERE staging_lock($1, $2)), staged AS (
-                INSERT INTO staged_batches
-                SELECT $1, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14 FROM held
-                WHERE NOT $15 ON CONFLICT DO NOTHING
-            ), saved AS (
-                INSERT INTO saved_batches
-                SELECT $1, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14 FROM held
-                WHERE $15 ON CONFLICT DO NOTHING
-            )
-            SELECT true FROM held",
+        // Only a pass that begins with a large batch is worth writing early.
+        let bytes: usize = columns.bodies.iter().flatten().map(|body| body.len()).sum();
+        let is_large = columns.bodies.len() >= EARLY_RECORDS || bytes >= EARLY_BYTES;
+        let may_be_early = (pass.batches > 0 || is_large)
+            && document_file.is_none()
+            && !columns.bodies.is_empty()
+            && !columns.bodies.contains(&None);
+        let held: bool = sqlx::query_scalar(
+            "SELECT staged_add($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15,
+                $16)",
         )
         .bind(claim.run)
         .bind(claim.token)
@@ -111,9 +113,10 @@ impl Store {
         .bind(document_file)
         .bind(changes.document.as_ref().map(|document| &document.content))
         .bind(pass.is_saved)
-        .fetch_optional(self.pool())
+        .bind(may_be_early.then_some(pass.began))
+        .fetch_one(self.pool())
         .await?;
-        held.map(drop).ok_or(Error::Fenced)
+        if held { Ok(()) } else { Err(Error::Fenced) }
     }
 
     /// Keeps a step's records, once each, for the steps that make requests from them. Gives a
