@@ -67,7 +67,8 @@ impl NewRun {
         if is_needed_as_it_is { self.undebounced() } else { self }
     }
 
-    pub(super) fn undebounced(self) -> Self {
-        Self { debounce_seconds: None, max_wait_seconds: None, ..self }
+    pub(super) fn undebounced(mut self) -> Self {
+        (self.debounce_seconds, self.max_wait_seconds) = (None, None);
+        self
     }
 }
