@@ -68,7 +68,13 @@ pub trait Context: Sync {
     async fn notice(&self, text: &str) -> Result<(), RunError>;
 
     /// Keeps what a program logged, for the run's timeline.
-    async fn log(&self, _text: &str) {}
+    fn log(&self, _lines: &str) {}
+
+    /// Shows those who watch the run how many pages it has read, in this attempt and before it.
+    fn note_pages(&self, _total: u64) {}
+
+    /// The same for the records that it has found.
+    fn note_records(&self, _total: u64) {}
 
     /// The values of those that are set.
     async fn credentials(&self, wanted: &[Wanted]) -> Result<BTreeMap<String, Vec<u8>>, RunError>;

@@ -1,8 +1,8 @@
 //! The helper that stands between a worker and one program, and leaves nothing of it running.
 //!
 //! The program inherits its standard input and output. Its standard error is a socket to the
-//! worker, with lines of JSON: a [`Plan`] comes in, then a [`Refusal`] or null and at last a
-//! [`Report`] go out.
+//! worker, with lines of JSON: a [`Plan`] comes in, then a [`Refusal`] or null and at last
+//! [`Message`]s go out.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -10,6 +10,7 @@ use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::process::{Child, ChildStderr, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
@@ -17,10 +18,11 @@ use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, kill_process_group, wait};
 use serde::{Deserialize, Serialize};
 
+use super::log::Log;
 use super::platform::{self, Kernel};
 use super::{Launch, Policy};
 
-const STDERR_TAIL_BYTES: usize = 16 << 10;
+const BETWEEN_LOGS: Duration = Duration::from_millis(200);
 const BETWEEN_MEASUREMENTS: Duration = Duration::from_millis(250);
 const BETWEEN_KILLS: Duration = Duration::from_millis(5);
 
@@ -40,6 +42,13 @@ pub(super) struct Plan {
 pub(super) struct Refusal {
     pub message: String,
     pub is_transient: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Message {
+    /// The next lines of standard error.
+    Log(String),
+    Report(Report),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -78,9 +87,17 @@ pub(super) fn serve() -> io::Result<()> {
         io::copy(&mut worker, &mut io::sink()).ok();
         ended.send(Termination::Dismissed).ok();
     });
-    let (said, stderr_end) = mpsc::channel();
-    let stderr = child.stderr.take();
-    thread::spawn(move || said.send(stderr.map(tail).unwrap_or_default()));
+    let log = Arc::<Mutex<Log>>::default();
+    let (reading, stderr_end) = mpsc::channel::<()>();
+    let (stderr, collected) = (child.stderr.take(), log.clone());
+    thread::spawn(move || {
+        stderr.into_iter().for_each(|stderr| collect(stderr, &collected));
+        drop(reading);
+    });
+    // In a thread of its own, so that a worker that does not listen delays no measurement.
+    let (running, program_end) = mpsc::channel();
+    let unsent = log.clone();
+    let forwarder = thread::spawn(move || forward(&unsent, &program_end));
 
     let ending = loop {
         let ending = endings.recv_timeout(BETWEEN_MEASUREMENTS).ok();
@@ -93,8 +110,11 @@ pub(super) fn serve() -> io::Result<()> {
         platform::kill_descendants();
     }
     // Without a sandbox, something that got away may still hold the pipe.
-    let stderr = stderr_end.recv_timeout(Duration::from_secs(1)).unwrap_or_default();
-    send(&Report { ending, stderr })
+    stderr_end.recv_timeout(Duration::from_secs(1)).ok();
+    drop(running);
+    forwarder.join().ok();
+    let stderr = lock(&log).tail();
+    send(&Message::Report(Report { ending, stderr }))
 }
 
 /// Gives the program, and a channel that closes when it and all its orphans are gone.
@@ -155,14 +175,24 @@ fn send(message: &impl Serialize) -> io::Result<()> {
     io::stderr().write_all((serde_json::to_string(message)? + "\n").as_bytes())
 }
 
-fn tail(mut stderr: ChildStderr) -> String {
-    let (mut tail, mut chunk) = (Vec::<u8>::new(), [0; STDERR_TAIL_BYTES]);
+fn lock(log: &Mutex<Log>) -> MutexGuard<'_, Log> {
+    log.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn collect(mut stderr: ChildStderr, log: &Mutex<Log>) {
+    let mut chunk = [0; 16 << 10];
     while let Ok(read @ 1..) = stderr.read(&mut chunk) {
-        tail.extend(&chunk[..read]);
-        tail.drain(..tail.len().saturating_sub(STDERR_TAIL_BYTES));
+        lock(log).add(&chunk[..read]);
     }
-    // Drop a cut first word: half of a credential would escape redaction.
-    let is_cut = tail.len() == STDERR_TAIL_BYTES;
-    let start = tail.iter().position(|byte| is_cut && byte.is_ascii_whitespace()).unwrap_or(0);
-    String::from_utf8_lossy(&tail[start..]).into_owned()
+}
+
+fn forward(log: &Mutex<Log>, program_end: &Receiver<()>) {
+    let mut has_ended = false;
+    while !has_ended {
+        has_ended = program_end.recv_timeout(BETWEEN_LOGS) != Err(mpsc::RecvTimeoutError::Timeout);
+        let lines = lock(log).take(has_ended);
+        if let Some(lines) = lines {
+            send(&Message::Log(lines)).ok();
+        }
+    }
 }

@@ -5,6 +5,7 @@
 //! [`Workspace`].
 
 mod keeper;
+mod log;
 mod open_files;
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "unsupported.rs")]

@@ -10,9 +10,10 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::process::{ChildStdin, ChildStdout};
+use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
-use super::keeper::{Plan, Refusal, Report, Termination};
+use super::keeper::{Message, Plan, Refusal, Report, Termination};
 use super::{Confinement, Error, Kernel, Launch, Sandbox, Workspace, search_path};
 
 /// How long a program whose output was refused has to end by itself and say why.
@@ -22,6 +23,7 @@ pub struct Process {
     stdin: Option<ChildStdin>,
     stdout: ChildStdout,
     printed: u64,
+    log: Option<mpsc::Receiver<String>>,
     report: JoinHandle<Result<Report, Error>>,
     /// The keeper kills everything once this closes: when it is dropped, or when the worker dies.
     lifeline: OwnedWriteHalf,
@@ -77,7 +79,7 @@ impl Process {
         };
         let (mut keeper, (replies, mut lifeline)) = spawn().map_err(lost)?;
         lifeline.write_all((plan + "\n").as_bytes()).await.map_err(lost)?;
-        let mut replies = BufReader::new(replies);
+        let (mut replies, (logged, log)) = (BufReader::new(replies), mpsc::channel(1));
         match receive(&mut replies).await? {
             Some(Refusal { message, is_transient: true }) => Err(Error::Transient(message)),
             Some(Refusal { message, .. }) => Err(Error::Permanent(message)),
@@ -85,7 +87,8 @@ impl Process {
                 stdin: keeper.stdin.take(),
                 stdout: keeper.stdout.take().expect("it was piped"),
                 printed: 0,
-                report: tokio::spawn(async move { receive(&mut replies).await }),
+                log: Some(log),
+                report: tokio::spawn(listen(replies, logged)),
                 lifeline,
             }),
         }
@@ -93,6 +96,12 @@ impl Process {
 
     pub fn take_stdin(&mut self) -> Option<ChildStdin> {
         self.stdin.take()
+    }
+
+    /// Standard error as it comes, in whole lines and not redacted. Take it before the first
+    /// [`Self::read`], and receive from it until it closes.
+    pub fn take_log(&mut self) -> Option<mpsc::Receiver<String>> {
+        self.log.take()
     }
 
     /// Writes standard input in the background, and closes it.
@@ -105,6 +114,7 @@ impl Process {
 
     /// Adds to `buffer`, and says whether there is more to come.
     pub async fn read(&mut self, buffer: &mut Vec<u8>) -> Result<bool, Error> {
+        self.log = None;
         buffer.reserve(64 << 10);
         let read = self.stdout.read_buf(buffer).await.map_err(lost)?;
         self.printed += read as u64;
@@ -120,7 +130,7 @@ impl Process {
 
     /// Returns once all of the program's processes have exited.
     pub async fn finish(mut self, read_to_end: bool) -> Result<Exit, Error> {
-        self.stdin = None;
+        (self.stdin, self.log) = (None, None);
         let report = if read_to_end {
             self.report.await
         } else if let Ok(report) = tokio::time::timeout(GRACE, &mut self.report).await {
@@ -168,6 +178,19 @@ impl Exit {
             }
             Termination::Excess(excess) => Error::Permanent(format!("the program {excess}")),
         })
+    }
+}
+
+async fn listen(
+    mut replies: BufReader<OwnedReadHalf>,
+    log: mpsc::Sender<String>,
+) -> Result<Report, Error> {
+    loop {
+        let message: Message = receive(&mut replies).await?;
+        match message {
+            Message::Log(lines) => drop(log.send(lines).await),
+            Message::Report(report) => return Ok(report),
+        }
     }
 }
 

@@ -68,6 +68,7 @@ struct Worker {
     pacers: pacing::Pacers,
     write_leads: context::write_guard::WriteLeads,
     committer: committer::Committer,
+    events: context::event_writer::EventWriter,
 }
 
 /// Works until `stop`, then drains.
@@ -81,6 +82,7 @@ pub async fn run(
     let (has, in_flight, pacers) = Default::default();
     let model_client = client.trusting();
     let worker = Arc::new(Worker {
+        events: context::event_writer::EventWriter::new(store.clone()),
         id: uuid::Uuid::new_v4(),
         store,
         client,
@@ -112,6 +114,7 @@ pub async fn run(
             tracing::warn!("stopping with runs in hand; they resume when their leases run out");
         }
     }
-    tokio::time::timeout(HANDOVER, presence).await.ok();
+    let last_writes = async { tokio::join!(presence, worker.events.flush()) };
+    tokio::time::timeout(HANDOVER, last_writes).await.ok();
     Ok(())
 }

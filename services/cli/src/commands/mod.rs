@@ -13,6 +13,7 @@ mod check;
 mod connectors;
 mod data;
 mod doctor;
+mod follow;
 mod holds;
 mod import;
 mod instances;

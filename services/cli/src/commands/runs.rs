@@ -15,6 +15,8 @@ use crate::exit::{self, SUCCESS, Status};
 use crate::output::{Output, local};
 use crate::session::Session;
 
+const SHOWN_LOG_LINES: usize = 10;
+
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
@@ -26,7 +28,12 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Show one run and its history
-    Show { id: RunId },
+    Show {
+        id: RunId,
+        /// Print its progress, requests and log as they come, until it ends
+        #[arg(long, short)]
+        follow: bool,
+    },
     /// Save the picture of the page on which a browser's step failed
     Screenshot {
         id: RunId,
@@ -75,7 +82,10 @@ pub async fn execute(session: &Session, args: Args, output: Output) -> Status {
     store.expire_approvals().await?;
     let (action, selection, repeat_write, wait) = match args.action {
         None => return list(session, args.filter, output).await,
-        Some(Action::Show { id }) => return show(session, id, output).await,
+        Some(Action::Show { id, follow: false }) => return show(session, id, output).await,
+        Some(Action::Show { id, follow: true }) => {
+            return super::follow::follow(session, id, output).await;
+        }
         Some(Action::Screenshot { id, file }) => {
             return super::browser::screenshot(session, id, file, output).await;
         }
@@ -185,7 +195,7 @@ async fn list(session: &Session, filter: Filter, output: Output) -> Status {
         .and(SUCCESS)
 }
 
-fn summary(run: &Run) -> String {
+pub(super) fn summary(run: &Run) -> String {
     match (&run.error, &run.waiting_for) {
         (_, Some(reason)) if run.held_by.is_some() => format!("waiting for {reason}"),
         (Some(error), _) => error.clone(),
@@ -195,6 +205,16 @@ fn summary(run: &Run) -> String {
             format!("{} added, {} updated, {} removed", run.added, run.updated, run.removed)
         }
     }
+}
+
+/// The last lines that the run's program has logged.
+async fn end_of_log(session: &Session, id: RunId) -> anyhow::Result<Option<String>> {
+    let events = session.store.activity_of(id, 0).await?;
+    let logs = events.iter().filter(|event| event.kind == "log");
+    let texts = logs.filter_map(|event| event.data.0["text"].as_str());
+    let lines: Vec<&str> = texts.flat_map(str::lines).collect();
+    let shown = &lines[lines.len().saturating_sub(SHOWN_LOG_LINES)..];
+    Ok((!shown.is_empty()).then(|| shown.join("\n")))
 }
 
 async fn show(session: &Session, id: RunId, output: Output) -> Status {
@@ -213,6 +233,7 @@ async fn show(session: &Session, id: RunId, output: Output) -> Status {
                 None => format!("{reason}, not before {}", local(run.run_at)),
             }),
         ),
+        ("progress", session.store.progress_of(&run).await?.map(super::follow::in_words)),
         ("spent", Some(format!("{} attempts, {} requests", run.attempts, run.requests))),
         (
             "models",
@@ -238,6 +259,7 @@ async fn show(session: &Session, id: RunId, output: Output) -> Status {
                 .map(|result| format!("{:#}", result.0)),
         ),
         ("notes", Some(run.notices.join("\n")).filter(|notes| !notes.is_empty())),
+        ("log", end_of_log(session, id).await?),
         ("error", run.error.clone()),
         (
             "screenshot",

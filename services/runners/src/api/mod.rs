@@ -97,6 +97,7 @@ impl Runner for Api<'_> {
                 None => (Progress::default(), Collector::begin(job, context, &scope).await?),
             };
         let (pages_before, throttles) = (progress.pages, progress.throttles.into());
+        context.note_pages(pages_before);
         let mut pass = ApiRun {
             job,
             context,

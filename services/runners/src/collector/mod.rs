@@ -59,6 +59,9 @@ pub(crate) struct State {
     /// A page of a listing was missing, so unseen records may still exist.
     has_gap: bool,
     results: Results,
+    /// How many records the pass has found to store.
+    #[serde(default)]
+    found: u64,
     cleared_before_step: usize,
     cleared: std::collections::BTreeSet<String>,
 }
@@ -80,6 +83,7 @@ impl<'a> Collector<'a> {
     }
 
     pub fn resume(job: &'a Job<'a>, context: &'a dyn Context, mut state: State) -> Self {
+        context.note_records(state.found);
         Self {
             job,
             context,
@@ -146,6 +150,8 @@ impl<'a> Collector<'a> {
         key(&mut page.records)?;
         if records.stores {
             self.writer.write_page(records, reply, &page, scope, portion.is_gap).await?;
+            self.state.found += page.records.len() as u64;
+            self.context.note_records(self.state.found);
         }
         self.consider_snapshot(records, &reply.value, scope)?;
         self.state.results.add(self.job, records, reply, &page, scope, portion.is_part)?;

@@ -10,6 +10,7 @@ use errand_connector::expr::{Scope, Variable};
 use errand_connector::skill::{self, InputType, Op};
 use errand_sandbox::{Launch, Network};
 use serde_json::Value;
+use tokio::sync::mpsc::Receiver;
 
 use crate::collector::Collector;
 use crate::{Context, Done, Job, RunError, Runner, Suspended, sandbox};
@@ -26,7 +27,7 @@ impl Runner for Subprocess<'_> {
         let mut collector = Collector::begin(job, context, &scope).await?;
         collector.extend(&mut scope)?;
         let has_effect = skill.op != Op::Read;
-        let mut is_admitted = false;
+        let (mut is_admitted, mut pages) = (false, 0);
         loop {
             let mut visible = scope.clone().with_credentials(&credentials);
             if skill.credentials.oauth {
@@ -46,13 +47,22 @@ impl Runner for Subprocess<'_> {
                 }
             };
             process.feed(format!("{}\n", Value::from(job.inputs.clone())));
-            let read = output::read(job, &mut process, &mut collector, records, &scope).await;
-            // A program that failed explains bad output better than a parser can.
-            let exit = process.finish(read.is_ok()).await?;
+            // A credential that the program is about to hand over cannot be redacted before it has.
+            let saves_credential = skill.outputs.iter().any(|output| output.is_credential);
+            let log = process.take_log().filter(|_| !saves_credential);
+            let work = async {
+                let read = output::read(job, &mut process, &mut collector, records, &scope).await;
+                // A program that failed explains bad output better than a parser can.
+                (process.finish(read.is_ok()).await, read)
+            };
+            let ((exit, read), ()) = tokio::join!(work, forward(log, context));
+            let exit = exit?;
             if has_effect && exit.is_orderly() {
                 context.settle_effect(true).await?;
             }
-            context.log(exit.log()).await;
+            if saves_credential {
+                context.log(exit.log());
+            }
             sandbox::check(&exit, context.secrets())?;
             match read? {
                 None => break,
@@ -64,12 +74,21 @@ impl Runner for Subprocess<'_> {
                 }
                 Some(cursor) => scope.set(Variable::Cursor, cursor),
             }
+            pages += 1;
+            context.note_pages(pages);
             if records.checkpoint_pages {
                 collector.checkpoint(records).await?;
             }
         }
         collector.end_step(None);
         Ok(collector.finish().await?)
+    }
+}
+
+async fn forward(log: Option<Receiver<String>>, context: &dyn Context) {
+    let Some(mut log) = log else { return };
+    while let Some(lines) = log.recv().await {
+        context.log(&lines);
     }
 }
 

@@ -34,6 +34,17 @@ export function Trouble({ run }) {
     ${run.notices.map((text) => html`<${Notice} tone="quiet" text=${text} />`)}`;
 }
 
+/** @param {{ run: Api["Reviewed"], progress?: Api["Progress"] | null }} props */
+function Progress({ run, progress }) {
+  if (!progress) return null;
+  const { pages, requests, records, turns } = progress;
+  const counts = Object.entries({ page: pages, request: requests, record: records, turn: turns })
+    .filter(([, count]) => count > 0)
+    .map(([what, count]) => format.counted(count, what));
+  const [tone, lead] = run.finished_at ? ["quiet", "When it stopped"] : ["busy", "So far"];
+  return html`<${Notice} tone=${tone} text="${lead}: ${counts.join(", ")}." />`;
+}
+
 /** @type {(run: Api["Reviewed"], detail?: Api["RunDetail"]) => Content} */
 function details(run, detail) {
   const connector = `/connectors/${format.instanceOf(run)}`;
@@ -68,7 +79,7 @@ export function RunPage({ id }) {
     html`<${Card} title=${title}><${Code} value=${value} /><//>`;
   return loaded(run, (run) => {
     const about = html`<a href="/connectors/${format.instanceOf(run)}">${format.addressOf(run)}</a>`;
-    const { kind, payload, children = [], has_screenshot } = detail.data ?? {};
+    const { kind, payload, children = [], has_screenshot, progress } = detail.data ?? {};
     return html`
       <${Heading} title="Run ${id}" beside=${html`<${RunBadge} run=${run} />`} about=${about}>
         ${kind === "webhook" && html`<${Replay} run=${run} opens />`}
@@ -78,6 +89,7 @@ export function RunPage({ id }) {
         ${canCancel(run) && html`<${Button} kind="danger" does=${() => post(`/runs/${id}/cancel`)}>Cancel<//>`}
       <//>
       <${Trouble} run=${run} />
+      <${Progress} run=${run} progress=${progress} />
       <${Approval} run=${run} />
       <div class="columns">
         <div class="stack">

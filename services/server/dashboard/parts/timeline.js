@@ -1,6 +1,6 @@
 import * as format from "../lib/format.js";
 import { html } from "../lib/html.js";
-import { Code, Message, toneOf } from "./basics.js";
+import { Message, toneOf } from "./basics.js";
 
 /** The audit events that end an attempt. */
 const ATTEMPT_ENDS = ["succeeded", "failed", "uncertain", "retrying", "abandoned"];
@@ -27,7 +27,7 @@ function describe({ kind, data }, attempt) {
       return ["busy", "Model", html`${data.model} <span class="muted">${spent}</span>`];
     }
     case "log":
-      return ["quiet", "Log", html`<${Code} value=${data.text} />`];
+      return ["quiet", "Log", html`<pre class="log" tabindex="0"><span>${data.text}</span></pre>`];
     case "audit": {
       const endsAttempt = ATTEMPT_ENDS.includes(data.event);
       const title = endsAttempt

@@ -4,7 +4,7 @@ use axum::Json;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use errand_control::approvals::{self, Reviewed};
-use errand_store::{RunFilter, RunId, RunKind, RunLine, TimelineEntry};
+use errand_store::{Progress, RunFilter, RunId, RunKind, RunLine, TimelineEntry};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
@@ -39,6 +39,8 @@ pub(super) struct Filter {
 pub(super) struct RunDetail {
     kind: RunKind,
     timeline: Vec<TimelineEntry>,
+    /// How far it has got, unless it has succeeded.
+    progress: Option<Progress>,
     /// What a webhook delivered.
     payload: Option<Value>,
     /// The run that called this one, or that it follows.
@@ -78,11 +80,12 @@ pub(super) async fn show(app: State, Id(id): Id) -> Result<Json<Reviewed>, Error
 )]
 pub(super) async fn detail(app: State, Id(id): Id) -> Result<Json<RunDetail>, Error> {
     let store = &app.store;
-    let kind = store.run(id).await?.kind;
+    let run = store.run(id).await?;
+    let (kind, progress) = (run.kind, store.progress_of(&run).await?);
     let (parent, payload) = store.provenance(id).await?;
     let (timeline, children) = (store.timeline(id).await?, store.children(id, MAX_CHILDREN).await?);
     let has_screenshot = store.has_screenshot(id).await?;
-    Ok(Json(RunDetail { kind, timeline, payload, parent, children, has_screenshot }))
+    Ok(Json(RunDetail { kind, timeline, progress, payload, parent, children, has_screenshot }))
 }
 
 /// The page on which a browser's step failed

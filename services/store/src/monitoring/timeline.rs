@@ -18,6 +18,17 @@ pub struct TimelineEntry {
     pub data: Value,
 }
 
+impl TimelineEntry {
+    /// Joins two parts of a log, and says whether it did.
+    fn absorb(&mut self, next: &Self) -> bool {
+        let are_logs = self.kind == "log" && next.kind == "log";
+        if are_logs && let Some(Value::String(text)) = self.data.get_mut("text") {
+            text.extend(["\n", next.data["text"].as_str().unwrap_or_default()]);
+        }
+        are_logs
+    }
+}
+
 impl Store {
     /// Oldest first.
     pub async fn timeline(&self, run: RunId) -> Result<Vec<TimelineEntry>> {
@@ -33,15 +44,17 @@ impl Store {
             }),
         });
         let events: Vec<(Time, String, Json)> = sqlx::query_as(
-            "SELECT at, kind, data FROM run_events WHERE run = $1 AND kind <> 'text'
-            ORDER BY number DESC LIMIT $2",
+            "(SELECT at, kind, data, number FROM run_events
+                WHERE run = $1 AND kind IN ('request', 'tool') ORDER BY number DESC LIMIT $2)
+            UNION ALL SELECT at, kind, data, number FROM run_events WHERE run = $1 AND kind = 'log'
+            ORDER BY number",
         )
         .bind(run)
         .bind(MOST_OF_A_KIND)
         .fetch_all(self.pool())
         .await?;
         let events =
-            events.into_iter().rev().map(|(at, kind, Json(data))| TimelineEntry { at, kind, data });
+            events.into_iter().map(|(at, kind, Json(data))| TimelineEntry { at, kind, data });
         let calls: Vec<(Time, String, i64, i64, bool)> = sqlx::query_as(
             "SELECT at, model, tokens, usd, usage IS NULL FROM model_calls WHERE run = $1
             ORDER BY at DESC LIMIT $2",
@@ -62,6 +75,7 @@ impl Store {
         });
         let mut moments: Vec<TimelineEntry> = entries.chain(events).chain(calls).collect();
         moments.sort_by_key(|entry| entry.at);
+        moments.dedup_by(|next, first| first.absorb(next));
         Ok(moments)
     }
 

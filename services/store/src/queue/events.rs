@@ -3,19 +3,39 @@
 use std::time::Duration;
 
 use futures::{Stream, TryStreamExt, stream};
-use serde::Serialize;
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
 
-use crate::{Error, Json, Result, Run, RunId, Signal, Store, Time};
+use crate::{Error, Json, Result, Run, RunId, Signal, State, Store, Time};
 
 const POLL: Duration = Duration::from_secs(1);
+/// For how long a worker gathers events before it writes them.
+pub const EVENT_DELAY: Duration = Duration::from_millis(250);
+
+pub struct NewEvent {
+    pub run: RunId,
+    pub at: Time,
+    pub kind: &'static str,
+    /// JSON.
+    pub data: String,
+}
+
+/// How far a run has got.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Progress {
+    pub pages: u64,
+    pub requests: u64,
+    /// Those that it has found to store, whether or not they are committed yet.
+    pub records: u64,
+    /// Calls of a model.
+    pub turns: u64,
+}
 
 #[derive(Debug, Serialize, sqlx::FromRow)]
 pub struct RunEvent {
     #[serde(skip)]
     pub number: i64,
     pub at: Time,
-    /// `text` or `tool`.
+    /// `text`, `tool`, `request` or `log`.
     pub kind: String,
     pub data: Json,
 }
@@ -55,19 +75,46 @@ impl Store {
         batches.map_ok(|updates| stream::iter(updates.into_iter().map(Ok))).try_flatten()
     }
 
-    pub async fn add_event(&self, run: RunId, kind: &str, data: &Value) -> Result<()> {
-        // Nothing depends on an event, so it need not wait for the disk.
+    pub async fn add_events(&self, events: &[NewEvent]) -> Result<()> {
+        let times = events.iter().map(|event| event.at.0.as_microsecond());
         sqlx::query(
-            "INSERT INTO run_events (run, kind, data)
-            SELECT $1, $2, $3
-            FROM set_config('synchronous_commit', 'off', true), pg_notify('errand', 'event')",
+            "SELECT events_add($1, ARRAY(
+                SELECT timestamptz 'epoch' + unnest($2::bigint[]) * interval '1 microsecond'
+            ), $3, $4)",
         )
-        .bind(run)
-        .bind(kind)
-        .bind(data.to_string())
+        .bind(Vec::from_iter(events.iter().map(|event| event.run)))
+        .bind(Vec::from_iter(times))
+        .bind(Vec::from_iter(events.iter().map(|event| event.kind)))
+        .bind(Vec::from_iter(events.iter().map(|event| event.data.as_str())))
         .execute(self.pool())
         .await?;
         Ok(())
+    }
+
+    /// The requests, logs and tool calls whose number is past `after`.
+    pub async fn activity_of(&self, run: RunId, after: i64) -> Result<Vec<RunEvent>> {
+        let events = sqlx::query_as(
+            "SELECT * FROM run_events
+            WHERE run = $1 AND number > $2 AND kind IN ('request', 'log', 'tool') ORDER BY number",
+        );
+        Ok(events.bind(run).bind(after).fetch_all(self.pool()).await?)
+    }
+
+    /// `None` if it has got nowhere yet, or has succeeded: then its own counts say more.
+    pub async fn progress_of(&self, run: &Run) -> Result<Option<Progress>> {
+        if run.state == State::Succeeded {
+            return Ok(None);
+        }
+        let noted: Option<Json<Progress>> =
+            sqlx::query_scalar("SELECT data FROM run_events WHERE run = $1 AND number = 0")
+                .bind(run.id)
+                .fetch_optional(self.pool())
+                .await?;
+        let mut progress = noted.map(|noted| noted.0).unwrap_or_default();
+        // The run's own counts cover all of its attempts.
+        progress.requests = progress.requests.max(run.requests.unsigned_abs().into());
+        progress.turns = run.turns.unsigned_abs().into();
+        Ok(Some(progress).filter(|progress| *progress != Progress::default()))
     }
 
     /// The words and tool calls whose number is past `after`.

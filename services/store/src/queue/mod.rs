@@ -35,7 +35,7 @@ pub use self::claims::{Claim, Claimed, Claims, Renewal, Room};
 pub use self::commit::{Completion, CompletionRow, Transition, Writes};
 pub use self::decisions::{Decision, Disposition};
 pub use self::enqueue::{Enqueued, NewRun, RunKind, Trigger};
-pub use self::events::{RunEvent, Update};
+pub use self::events::{EVENT_DELAY, NewEvent, Progress, RunEvent, Update};
 pub use self::failures::Failures;
 pub use self::holds::{Hold, HoldTarget};
 pub use self::matching::Matches;

@@ -24,8 +24,6 @@ pub(crate) struct Ledger {
     /// From the provider that it probes.
     pub good_replies: u32,
     pub write_lead: Option<WriteLead>,
-    /// How many requests and logs are on the timeline.
-    pub noted: u32,
     pub models: ModelSpend,
     /// For the call that has just been reserved.
     pub model_permit: Option<Permit>,
@@ -53,7 +51,6 @@ impl Ledger {
             is_held: false,
             good_replies: 0,
             write_lead: None,
-            noted: 0,
             models: ModelSpend::default(),
             model_permit: None,
             tools: BTreeMap::new(),

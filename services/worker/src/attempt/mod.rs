@@ -88,6 +88,7 @@ async fn attempt(
     let context = RunContext::new(worker, run, &definition, &job.config, start);
     context.outbound.recorder.inspect(|recorder| recorder.note_job(&job));
     let ended = work(&context, &job, slot, budget.timeout()).await;
+    context.close_timeline(matches!(ended, Ok(Ok(_)))).await;
     // A resumed run finds the run that it called by a key in its progress.
     let is_always_found = context.ledger().awaited.is_some_and(|awaited| awaited.is_always_found);
     if !is_always_found

@@ -139,6 +139,8 @@ impl LlmContext for RunContext<'_> {
                 ("tool", json!({ "name": name, "arguments": arguments, "error": error }))
             }
         };
-        self.note(kind, &data).await;
+        self.note(kind, &data);
+        // A chat's reader stops at the run's end, so nothing may come after that.
+        self.worker.events.flush().await;
     }
 }

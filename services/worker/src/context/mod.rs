@@ -3,6 +3,7 @@
 mod browsing;
 pub(crate) mod calls;
 pub mod data;
+pub(crate) mod event_writer;
 mod import_file;
 mod llm;
 pub(crate) mod outbound;
@@ -33,6 +34,7 @@ use serde_json::Value;
 use self::outbound::{Outbound, Sender};
 use self::saving::Saver;
 use self::stager::Stager;
+use self::timeline::Timeline;
 use crate::Worker;
 use crate::attempt::ledger::Ledger;
 use crate::attempt::resume::{LOST_AFTER_WRITE, Start};
@@ -49,6 +51,7 @@ pub(crate) struct RunContext<'a> {
     pub saver: Saver,
     ledger: Mutex<Ledger>,
     stager: Stager,
+    timeline: Timeline,
 }
 
 impl<'a> RunContext<'a> {
@@ -72,7 +75,8 @@ impl<'a> RunContext<'a> {
         };
         let ledger = Ledger::new(start.pass, run.has_effect).into();
         let saver = Saver::new(start.started_at, start.saved);
-        Self { worker, run, definition, outbound, saver, ledger, stager: Stager::default() }
+        let (stager, timeline) = (Stager::default(), Timeline::begin());
+        Self { worker, run, definition, outbound, saver, ledger, stager, timeline }
     }
 
     pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
@@ -81,7 +85,11 @@ impl<'a> RunContext<'a> {
 
     /// Runs the skill between its hooks, until all that it found is staged.
     pub async fn work(&self, job: &Job<'_>) -> Result<Done, Suspended> {
-        let ended = self.run_between_hooks(job).await;
+        let ended = tokio::select! {
+            biased;
+            ended = self.run_between_hooks(job) => ended,
+            never = self.keep_noting_progress() => match never {},
+        };
         self.stager.settle().await?;
         self.note_redactions().await?;
         ended
@@ -159,8 +167,16 @@ impl Context for RunContext<'_> {
         retry(|| self.worker.store.add_notice(self.run.claim, text)).await
     }
 
-    async fn log(&self, text: &str) {
-        self.note_log(text).await;
+    fn log(&self, lines: &str) {
+        self.note_log(lines);
+    }
+
+    fn note_pages(&self, total: u64) {
+        self.timeline.state().progress.pages = total;
+    }
+
+    fn note_records(&self, total: u64) {
+        self.timeline.state().progress.records = total;
     }
 
     async fn save_credential(&self, name: &str, value: &[u8]) -> Result<(), RunError> {
@@ -202,7 +218,7 @@ impl Context for RunContext<'_> {
         };
         let (response, took) = self.outbound.spend(permit, request, exchange).await?;
         crate::telemetry::time_request(self.run, "provider", &response, took);
-        self.note_request(request, &response, took).await;
+        self.note_request(request, &response, took);
         if once && response.as_ref().is_ok_and(|response| !response.status.is_server_error()) {
             self.note_write_answered();
         }
@@ -287,6 +303,7 @@ impl Context for RunContext<'_> {
 
     fn note_page(&self) {
         self.saver.note_page();
+        self.timeline.state().progress.pages += 1;
     }
 
     async fn save_is_due(&self) {
