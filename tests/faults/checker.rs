@@ -1,13 +1,15 @@
-//! The eight promises, each judged from what the senders, the provider and the model saw.
+//! The promises, each judged from what the senders, the provider and the model saw.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::time::Duration;
+use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use super::cluster::Cluster;
-use super::injector::Allowance;
-use super::load::Receipt;
+use super::injector::Allowances;
+use super::load::{Outcome, Receipt};
 use super::outside::{Call, changes};
 use super::skills::{CALLS_PER_RUN, CONCURRENCY, RATE_PER_SECOND, SYNCS, Skill};
+use crate::harness::Value;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Promise {
@@ -19,10 +21,16 @@ pub enum Promise {
     BudgetsHeld,
     MirrorEqualsDatabase,
     AuditChainVerifies,
+    KeysKeptTheirOrder,
+    NoDebouncedEventWasDropped,
+    NoDelayedRunWasEarly,
+    OnlyCommittedJobsRanOnce,
+    ChangesFiredOnceInOrder,
+    CopiesEqualTheStore,
 }
 use Promise::*;
 
-const PROMISES: [Promise; 8] = [
+const PROMISES: [Promise; 14] = [
     AcknowledgedWebhooksRan,
     NoReadFailed,
     RecordsAreThereOnce,
@@ -31,23 +39,39 @@ const PROMISES: [Promise; 8] = [
     BudgetsHeld,
     MirrorEqualsDatabase,
     AuditChainVerifies,
+    KeysKeptTheirOrder,
+    NoDebouncedEventWasDropped,
+    NoDelayedRunWasEarly,
+    OnlyCommittedJobsRanOnce,
+    ChangesFiredOnceInOrder,
+    CopiesEqualTheStore,
 ];
 
 /// What must hold in every snapshot of the database, as queries for what does not.
 /// The last change of `keyed` may have been a removal.
-const AT_ALL_TIMES: [(Promise, &str); 2] = [
+const AT_ALL_TIMES: [(Promise, &str); 3] = [
     (
         NoCursorIsAhead,
-        "SELECT format('%s is at %s, and its data at %s', name, value, reach) FROM cursors, LATERAL (
-            SELECT CASE WHEN name = 'cursors/keyed'
-                THEN coalesce(max((body::json->>'n')::int) FILTER (WHERE name = 'cursors/keyed'), 0) + 2 ELSE count(*) END AS reach
-            FROM records WHERE file = (SELECT id FROM files WHERE path = replace(name, 'cursors', 'data') || '.jsonl')
+        "SELECT format('%s is at %s, and its data at %s', name, value, reach)
+        FROM cursors, LATERAL (
+            SELECT CASE WHEN name = 'cursors/keyed' THEN 2 + coalesce(
+                max((body::json->>'n')::int) FILTER (WHERE name = 'cursors/keyed'), 0)
+                ELSE count(*) END AS reach
+            FROM records WHERE file = (
+                SELECT id FROM files WHERE path = replace(name, 'cursors', 'data') || '.jsonl')
         ) data WHERE value::int > reach",
     ),
     (
         BudgetsHeld,
-        "SELECT format('%s runs of %s at once', count(*), skill) FROM runs JOIN lanes ON lanes.id = lane
-        WHERE state = 'running' AND skill IN ('crawl', 'ramble') GROUP BY skill HAVING count(*) > CONCURRENCY",
+        "SELECT format('%s runs of %s at once', count(*), skill)
+        FROM running JOIN lanes ON lanes.id = lane
+        WHERE skill IN ('crawl', 'ramble') GROUP BY skill HAVING count(*) > CONCURRENCY",
+    ),
+    (
+        KeysKeptTheirOrder,
+        "SELECT format('%s runs of %s at once with the key %s', count(*), skill, key)
+        FROM running JOIN lanes ON lanes.id = lane
+        WHERE skill IN ('ordered', 'follower') GROUP BY skill, key HAVING count(*) > 1",
     ),
 ];
 
@@ -65,10 +89,10 @@ pub fn watch(cluster: &Cluster) -> Breaches {
 /// For a cluster that has stopped.
 pub struct Checker<'c> {
     pub cluster: &'c Cluster,
-    pub receipts: Vec<Receipt>,
+    pub outcome: Outcome,
     /// What [`watch`] found meanwhile.
     pub seen: Breaches,
-    pub allowances: Vec<Allowance>,
+    pub allowances: Allowances,
     /// The most that `spend` may have been charged.
     pub tokens: usize,
 }
@@ -92,6 +116,12 @@ impl Checker<'_> {
             BudgetsHeld => self.budgets(),
             MirrorEqualsDatabase => super::files::differences(self.cluster),
             AuditChainVerifies => self.audit(),
+            KeysKeptTheirOrder => self.order_of_keys(),
+            NoDebouncedEventWasDropped => self.debounced_events(),
+            NoDelayedRunWasEarly => self.delays(),
+            OnlyCommittedJobsRanOnce => self.jobs(),
+            ChangesFiredOnceInOrder => self.triggers(),
+            CopiesEqualTheStore => self.copies(),
         };
         let watched = self.seen.iter().cloned().chain(watch(self.cluster));
         breaches.extend(watched.filter(|(of, _)| *of == promise).map(|(_, breach)| breach));
@@ -101,7 +131,7 @@ impl Checker<'_> {
     /// Each has one run, the one that it was told, which ended as its skill may.
     fn webhooks(&self) -> Vec<String> {
         let rows = self.cluster.errand.sql(
-            "SELECT concat_ws('|', inputs::json->>'n', runs.id, state, coalesce(waiting_for, error, ''))
+            "SELECT concat_ws('|', inputs::json->>'n', id, state, coalesce(waiting_for, error, ''))
             FROM runs WHERE actor LIKE 'webhook:%'",
         );
         let mut runs = HashMap::<usize, Vec<Vec<&str>>>::new();
@@ -111,16 +141,14 @@ impl Checker<'_> {
         }
         let judge = |Receipt { skill, n, run }: &Receipt| {
             let found = runs.get(n).map_or(&[][..], Vec::as_slice);
-            // Any run is given up once ten workers have died with it, or four in a row.
-            let excuses = Skill::named(skill)
-                .may_end_with
-                .iter()
-                .chain(&["in mid-run 10 times", "in mid-run 4 times in a row"]);
-            let ran = matches!(found, [only] if only[0] == run
-                && (only[1] == "succeeded" || excuses.into_iter().any(|excuse| only[2].contains(excuse))));
+            let excuses = Skill::named(skill).may_end_with;
+            let is_excused = |error: &str| excuses.iter().any(|excuse| error.contains(excuse));
+            let ran = matches!(found, [only]
+                if only[0] == run && (only[1] == "succeeded" || is_excused(only[2])));
             (!ran).then(|| format!("{skill} {n} was given run {run}, and has {found:?}"))
         };
-        self.receipts.iter().filter_map(judge).collect()
+        let unmerged = self.outcome.receipts.iter().filter(|receipt| receipt.skill != "debounced");
+        unmerged.filter_map(judge).collect()
     }
 
     /// Whatever else happened, only a run's own budget or its own guilt may fail it.
@@ -140,7 +168,8 @@ impl Checker<'_> {
         let mut breaches = Vec::new();
         let mut compare = |skill: &str, expected: Vec<usize>| {
             let stored = format!(
-                "SELECT body::json->>'n' FROM records JOIN files ON files.id = file WHERE path = 'data/{skill}.jsonl'"
+                "SELECT body::json->>'n' FROM records JOIN files ON files.id = file
+                WHERE path = 'data/{skill}.jsonl'"
             );
             let (stored, expected) = (tally(self.numbers(&stored)), tally(expected));
             let numbers: BTreeSet<_> = stored.keys().chain(expected.keys()).collect();
@@ -156,9 +185,9 @@ impl Checker<'_> {
                 records.iter().map(|record| record["n"].as_u64().unwrap() as usize).collect(),
             );
         }
-        let notes = self.receipts.iter().filter(|receipt| receipt.skill == "note");
+        let notes = self.receipts_of("note");
         compare("note", tally(notes.map(|receipt| receipt.n)).into_keys().collect());
-        for skill in ["pay", "think", "shell", "tool"] {
+        for skill in ["pay", "think", "shell", "tool", "debounced", "job"] {
             compare(skill, self.succeeded(skill));
         }
         compare("receipt", self.succeeded("pay"));
@@ -197,8 +226,9 @@ impl Checker<'_> {
                 let within =
                     calls[index..].iter().take_while(|next| next.at < *at + SECOND).count();
                 let is_near =
-                    |(time, _): &&Allowance| time.start < *at + SECOND && *at < time.end + SECOND;
-                let extra = || self.allowances.iter().filter(is_near).map(|(_, extra)| extra);
+                    |time: &Range<Instant>| time.start < *at + SECOND && *at < time.end + SECOND;
+                let near = || self.allowances.requests.iter().filter(|(time, _)| is_near(time));
+                let extra = || near().map(|(_, extra)| extra);
                 if within > RATE_PER_SECOND && within > RATE_PER_SECOND + extra().sum::<usize>() {
                     breaches
                         .push(format!("{skill} made {within} calls in a second, from one of {n}"));
@@ -220,19 +250,34 @@ impl Checker<'_> {
         let verdict = self.cluster.cli("audit verify --json").json();
         let mut breaches = self.cluster.errand.sql(
             "SELECT format('the log lacks that run %s is %s', id, state) FROM (
-                SELECT id, state FROM runs WHERE finished_at IS NOT NULL EXCEPT SELECT run, event FROM audit) lacking",
+                SELECT run AS id, state COLLATE \"default\" FROM outcomes
+                EXCEPT SELECT run, event FROM audit) lacking",
         );
         breaches.extend((verdict["valid"] != true).then(|| verdict.to_string()));
         breaches
     }
 
-    fn succeeded(&self, skill: &str) -> Vec<usize> {
+    pub fn receipts_of(&self, skill: &'static str) -> impl Iterator<Item = &Receipt> {
+        self.outcome.receipts.iter().filter(move |receipt| receipt.skill == skill)
+    }
+
+    /// In the order of their file.
+    pub fn stored(&self, dataset: &str) -> Vec<Value> {
+        let bodies = self.cluster.errand.sql(&format!(
+            "SELECT body FROM records JOIN files ON files.id = file
+            WHERE path = 'data/{dataset}.jsonl' ORDER BY position"
+        ));
+        bodies.iter().map(|body| serde_json::from_str(body).unwrap()).collect()
+    }
+
+    pub fn succeeded(&self, skill: &str) -> Vec<usize> {
         self.numbers(&format!(
-            "SELECT inputs::json->>'n' FROM runs JOIN lanes ON lanes.id = lane WHERE skill = '{skill}' AND state = 'succeeded'"
+            "SELECT inputs::json->>'n' FROM runs JOIN lanes ON lanes.id = lane
+            WHERE skill = '{skill}' AND state = 'succeeded'"
         ))
     }
 
-    fn numbers(&self, sql: &str) -> Vec<usize> {
+    pub fn numbers(&self, sql: &str) -> Vec<usize> {
         self.cluster.errand.sql(sql).iter().map(|n| n.parse().unwrap()).collect()
     }
 }

@@ -62,7 +62,8 @@ pub fn fill(cluster: &Cluster, lasts: Duration) {
         // The limit falls inside the next line of the notes, and leaves the scheduler its own log.
         let pid = Pid::from_raw(scheduler.pid().cast_signed());
         let (usual, room) = (getrlimit(Resource::Fsize), scheduler.log().len() as u64 + 16384);
-        let current = Some(room.max(cluster.errand.read("data/note.jsonl").len() as u64 + 10));
+        let notes = cluster.errand.path("data/note.jsonl").metadata().map_or(0, |file| file.len());
+        let current = Some(room.max(notes + 10));
         prlimit(pid, Resource::Fsize, Rlimit { current, ..usual }).unwrap();
         stay_full("(os error 27)", &mut || ());
         prlimit(pid, Resource::Fsize, usual).unwrap();

@@ -17,13 +17,19 @@ use crate::harness::*;
 /// About what a fault takes, with the wait for its statement. As many overlap as keep the pace.
 const USUAL_LENGTH: Duration = Duration::from_millis(4250);
 
-/// A time around which a rate may be passed, and by how many requests.
-pub type Allowance = (Range<Instant>, usize);
+/// When a fault excuses what would otherwise be a breach.
+#[derive(Default)]
+pub struct Allowances {
+    /// Times around which a rate may be passed, and by how many requests.
+    pub requests: Vec<(Range<Instant>, usize)>,
+    /// Times within which the clock jumped.
+    pub jumps: Vec<Range<Instant>>,
+}
 
 pub struct Injector<'c> {
     cluster: &'c Cluster,
     load: &'c Load<'c>,
-    allowances: Mutex<Vec<Allowance>>,
+    allowances: Mutex<Allowances>,
     editing: Mutex<()>,
     at_the_clock: Mutex<()>,
     at_the_caps: Mutex<()>,
@@ -37,7 +43,7 @@ impl<'c> Injector<'c> {
         Self { cluster, load, allowances, editing, at_the_clock, at_the_caps, at_the_scheduler }
     }
 
-    pub fn allowances(self) -> Vec<Allowance> {
+    pub fn allowances(self) -> Allowances {
         self.allowances.into_inner().unwrap()
     }
 
@@ -117,7 +123,8 @@ impl<'c> Injector<'c> {
         let jump = |from, to| {
             // A jump forwards ends a rate's window early.
             let extra = if to > from { RATE_PER_SECOND } else { 0 };
-            self.allow(extra, || self.cluster.postgres.move_clock(from, to));
+            let time = self.allow(extra, || self.cluster.postgres.move_clock(from, to));
+            self.allowances.lock().unwrap().jumps.push(time);
         };
         let days = if fault.number.is_multiple_of(2) { 30 } else { -30 };
         jump(0, days);
@@ -125,10 +132,12 @@ impl<'c> Injector<'c> {
         jump(days, 0);
     }
 
-    fn allow(&self, extra_requests: usize, act: impl FnOnce()) {
+    fn allow(&self, extra_requests: usize, act: impl FnOnce()) -> Range<Instant> {
         let began = Instant::now();
         act();
-        self.allowances.lock().unwrap().push((began..Instant::now(), extra_requests));
+        let time = began..Instant::now();
+        self.allowances.lock().unwrap().requests.push((time.clone(), extra_requests));
+        time
     }
 
     /// Saves the skill half-written, as an editor may, and then whole.

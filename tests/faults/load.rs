@@ -1,4 +1,4 @@
-//! Keeps every skill busy with webhooks, and notes which were acknowledged.
+//! Keeps every skill busy, and notes which deliveries were acknowledged.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -6,23 +6,39 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread::{scope, sleep};
 use std::time::Duration;
 
+use super::changes::Reader;
 use super::cluster::Cluster;
+use super::jobs::Application;
+use super::keys::lot;
 use super::skills::{SECRET, SYNCS, Skill};
 use crate::harness::*;
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
+const ORDER_EVERY: Duration = Duration::from_millis(300);
+const MOST_UNFINISHED_ORDERS: usize = 8;
 /// One delivery in this many is sent again although it was acknowledged.
 const REPEAT_EVERY: usize = 10;
 
 /// A run that waits for tomorrow's budget has done all that it can today.
-const UNFINISHED: &str = "SELECT skill FROM runs JOIN lanes ON lanes.id = lane
-    WHERE state = 'running' OR state = 'queued' AND coalesce(waiting_for, '') NOT LIKE 'a new day%'";
+const UNFINISHED: &str = "SELECT skill FROM unfinished u JOIN lanes ON lanes.id = lane
+    WHERE state = 'running' OR state = 'queued'
+        AND (SELECT coalesce(waiting_for, '') FROM run_data WHERE id = u.run) NOT LIKE 'a new day%'";
+/// What will be a run.
+const NOT_YET_RUNS: &str =
+    "SELECT '' FROM submissions UNION ALL SELECT '' FROM record_triggers_behind";
 
 /// The server's word that a delivery has a run.
 pub struct Receipt {
     pub skill: &'static str,
     pub n: usize,
     pub run: String,
+}
+
+/// What those outside know once the load has ended.
+pub struct Outcome {
+    pub receipts: Vec<Receipt>,
+    pub application: Application,
+    pub readers: [Reader; 2],
 }
 
 pub struct Load<'c> {
@@ -37,24 +53,34 @@ pub struct Load<'c> {
 pub struct Stopper<'a>(pub &'a AtomicBool);
 
 /// Does `work` under load, with a call of `watch` now and then. Then it lets every run finish,
-/// and the syncs catch up.
+/// and the syncs and the readers catch up.
 pub fn during(
     cluster: &Cluster,
     skills: &[&'static Skill],
     mut watch: impl FnMut() + Send,
     work: impl FnOnce(&Load),
-) -> Vec<Receipt> {
+) -> Outcome {
     let client = reqwest::Client::builder().no_proxy().tls_certs_only([]);
     let client = block_on(async { client.timeout(Duration::from_secs(10)).build().unwrap() });
     let (sent, receipts, unfinished) = Default::default();
     let load = &Load { cluster, client, sent, receipts, unfinished };
-    let is_over = &AtomicBool::new(false);
+    let (is_over, application) = (&AtomicBool::new(false), Application::install(cluster));
+    // One misses no change unseen, since each record is added once, and the other has removals.
+    let mut readers = ["paged", "keyed"].map(Reader::of);
+    let order = || {
+        if !load.has_backlog("job", MOST_UNFINISHED_ORDERS) {
+            application.order(cluster);
+        }
+    };
+    let read = || readers.iter_mut().for_each(|reader| reader.follow(cluster, &load.client));
     scope(|scope| {
         let _stopper = Stopper(is_over);
         for skill in skills {
             scope.spawn(|| repeat(is_over, thinned(skill.every), || load.offer(skill)));
         }
-        scope.spawn(|| repeat(is_over, LOOK_EVERY, || load.count_unfinished()));
+        scope.spawn(|| repeat(is_over, thinned(ORDER_EVERY), order));
+        scope.spawn(|| repeat(is_over, thinned(LOOK_EVERY), read));
+        scope.spawn(|| repeat(is_over, thinned(LOOK_EVERY), || load.count_unfinished()));
         scope.spawn(|| repeat(is_over, thinned(LOOK_EVERY), &mut watch));
         work(load);
     });
@@ -62,8 +88,11 @@ pub fn during(
     for sync in SYNCS {
         load.send(Skill::named(sync));
     }
-    cluster.postgres.await_none("every run to finish", UNFINISHED);
-    std::mem::take(&mut load.receipts.lock().unwrap())
+    let left = format!("{NOT_YET_RUNS} UNION ALL {UNFINISHED}");
+    cluster.postgres.await_none("every run to finish", &left);
+    readers.iter_mut().for_each(|reader| reader.catch_up(cluster, &load.client));
+    let receipts = std::mem::take(&mut *load.receipts.lock().unwrap());
+    Outcome { receipts, application, readers }
 }
 
 /// The share of the full load that is offered.
@@ -88,9 +117,12 @@ impl Load<'_> {
     }
 
     /// A slow machine gets less work, rather than a backlog without end.
+    fn has_backlog(&self, skill: &str, backlog: usize) -> bool {
+        self.unfinished.lock().unwrap().get(skill).is_some_and(|runs| *runs >= backlog)
+    }
+
     fn offer(&self, skill: &Skill) {
-        if self.unfinished.lock().unwrap().get(skill.id).is_some_and(|runs| *runs >= skill.backlog)
-        {
+        if self.has_backlog(skill.id, skill.backlog) {
             return;
         }
         if SYNCS.contains(&skill.id) {
@@ -112,7 +144,8 @@ impl Load<'_> {
 
     /// Sends it until it is acknowledged, as a provider does.
     fn deliver(&self, skill: &'static str, n: usize) {
-        let body = json!({ "n": n, "subject": format!("@@{skill}:{n}@@") }).to_string();
+        let subject = format!("@@{skill}:{n}@@");
+        let body = json!({ "n": n, "lot": lot(n), "subject": subject }).to_string();
         let signature = hex::encode(hmac_sha256(SECRET.as_bytes(), &body));
         let send = async || {
             let url = format!("{}/hooks/demo/{skill}", self.cluster.role("server").url()?);

@@ -1,12 +1,16 @@
 //! Real processes under mixed load, with faults and without. `docs/faults.md` has the method.
 
 mod aimed;
+mod breaches;
+mod changes;
 mod checker;
 mod cluster;
 mod disk;
 mod files;
 mod gauges;
 mod injector;
+mod jobs;
+mod keys;
 mod load;
 mod memory;
 mod outside;
@@ -22,7 +26,7 @@ use std::time::{Duration, Instant};
 
 use self::checker::{Breaches, Checker, Promise, tally};
 use self::cluster::{Cluster, LEASE};
-use self::injector::Injector;
+use self::injector::{Allowances, Injector};
 use self::plan::{Fault, Kind, Timing};
 use self::skills::{SKILLS, Skill, TOKENS_PER_SPEND};
 use crate::harness::*;
@@ -63,7 +67,7 @@ fn every_promise_holds_through_a_campaign_of_faults() {
         tally(faults.iter().map(|fault| fault.kind))
     );
     assert!(broken.is_empty(), "{broken:#?}");
-    each_check_notices_a_breach(&checker);
+    breaches::assert_each_is_noticed(&checker);
 }
 
 #[test]
@@ -102,7 +106,8 @@ fn memory_handles_and_the_queue_stay_flat_under_steady_load() {
     let checker = under_load(&cluster, &skills, |_| {
         cluster.postgres.await_none(
             "a run of each skill",
-            "SELECT id FROM lanes WHERE skill NOT IN ('spend', 'greedy', '_chat') AND id NOT IN (SELECT lane FROM lane_health)",
+            "SELECT id FROM lanes WHERE skill NOT IN ('spend', 'greedy', '_chat')
+                AND id NOT IN (SELECT lane FROM lane_health)",
         );
         let began = Instant::now();
         while began.elapsed() < length || samples.len() < 12 {
@@ -120,69 +125,32 @@ fn under_load<'c>(
     skills: &[&'static Skill],
     work: impl FnOnce(&Injector),
 ) -> Checker<'c> {
-    let (mut seen, mut allowances) = (Breaches::new(), Vec::new());
+    let (mut seen, mut allowances) = (Breaches::new(), Allowances::default());
     let watch = || seen.extend(checker::watch(cluster));
-    let receipts = load::during(cluster, skills, watch, |load| {
+    let outcome = load::during(cluster, skills, watch, |load| {
         let injector = Injector::on(cluster, load);
         work(&injector);
         allowances = injector.allowances();
     });
     cluster.stop();
-    Checker { cluster, receipts, seen, allowances, tokens: 0 }
+    Checker { cluster, outcome, seen, allowances, tokens: 0 }
 }
 
-/// Redefines, in this database alone, the functions that compare a commit's claim with its run's.
+/// Has every claim hold for ever, in this database alone.
 fn remove_fences(errand: &Errand) {
-    const FENCE: &str = r"(\w+\.)?claim = \w+\.claim";
-    let unfenced = errand.sql(&format!(
-        "SELECT regexp_replace(pg_get_functiondef(oid), '{FENCE}', 'true', 'g') FROM pg_proc
-        WHERE proname LIKE 'runs%' AND prosrc ~ '{FENCE}'"
-    ));
-    assert!(!unfenced.is_empty(), "no function has a fence like {FENCE} any more");
-    unfenced.iter().for_each(|function| drop(errand.sql(function)));
-}
-
-fn each_check_notices_a_breach(checker: &Checker) {
-    let Cluster { errand, outside, .. } = checker.cluster;
-    let sql = |sql: &str| drop(errand.sql(sql));
-    let send = |path: &str, times| {
-        (0..times)
-            .for_each(|_| drop(http("POST", &format!("{}{path}", outside.provider.url), &[], "")));
-    };
-    let breaches: [(Promise, &dyn Fn()); 8] = [
-        (Promise::NoReadFailed, &|| {
-            sql("UPDATE runs SET state = 'failed', error = 'its worker stopped in mid-run 10 times'
-                WHERE id = (SELECT max(r.id) FROM runs r JOIN lanes l ON l.id = lane
-                    WHERE skill = 'note')")
-        }),
-        (Promise::MirrorEqualsDatabase, &|| {
-            std::fs::write(errand.path("data/note.jsonl"), "").unwrap()
-        }),
-        (Promise::AuditChainVerifies, &|| {
-            sql(
-                "SET errand.pruning = on; UPDATE audit SET actor = '' WHERE id = (SELECT min(id) FROM audit)",
-            )
-        }),
-        (Promise::AcknowledgedWebhooksRan, &|| {
-            sql(&format!("DELETE FROM runs WHERE id = {}", checker.receipts[0].run))
-        }),
-        (Promise::NoCursorIsAhead, &|| {
-            sql("UPDATE cursors SET value = value::int + 1 WHERE name = 'cursors/paged'")
-        }),
-        (Promise::RecordsAreThereOnce, &|| sql("DELETE FROM records WHERE body::json->>'n' = '0'")),
-        (Promise::NoWriteHappenedTwice, &|| send("/write/pay?n=0", 2)),
-        (Promise::BudgetsHeld, &|| send("/crawl?n=0", skills::CALLS_PER_RUN + 1)),
-    ];
-    for (promise, breach) in breaches {
-        breach();
-        assert!(!checker.breaches(promise).is_empty(), "{promise:?} missed its breach");
+    for fence in ["claim_holds", "claim_lock"] {
+        assert_eq!(errand.count(&format!("pg_proc WHERE proname = '{fence}'")), 1);
+        errand.sql(&format!(
+            "CREATE OR REPLACE FUNCTION {fence}(p_run bigint, p_claim uuid) RETURNS boolean
+            LANGUAGE sql AS 'SELECT true'"
+        ));
     }
 }
 
-fn report(Checker { cluster, receipts, tokens, .. }: &Checker) {
+fn report(Checker { cluster, outcome, tokens, .. }: &Checker) {
     let Cluster { errand, outside, .. } = cluster;
     let runs = "SELECT skill || ' ' || state FROM runs JOIN lanes ON lanes.id = lane";
-    eprintln!("acknowledged: {}", receipts.len());
+    eprintln!("acknowledged: {}", outcome.receipts.len());
     eprintln!("runs: {:?}", tally(errand.sql(runs)));
     eprintln!("audit: {:?}", tally(errand.sql("SELECT event FROM audit")));
     let retries = "SELECT detail::json->>'error' FROM audit WHERE event = 'retrying'";

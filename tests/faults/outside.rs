@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
+use super::keys::lot;
 use super::skills::TOKENS_PER_SPEND;
 use crate::harness::*;
 
@@ -15,7 +16,7 @@ const CHANGES_AT_A_TIME: usize = 50;
 /// More than a page holds, so that no page changes a key twice.
 const KEYS: usize = 100;
 /// Keeps calls in flight for long enough to be hit.
-const LATENCY: Duration = Duration::from_millis(60);
+pub const LATENCY: Duration = Duration::from_millis(60);
 
 pub struct Outside {
     pub provider: Provider,
@@ -168,6 +169,11 @@ impl State {
                 let (items, gone) = changes(feed, from..next);
                 json!({ "items": items, "gone": gone, "next": next, "more": next < length }).into()
             }
+            ["lots", _] => match request.number("n") {
+                n if is_removal(n) => json!({ "items": [], "gone": [lot(n)] }).into(),
+                n => json!({ "items": [{ "id": lot(n), "n": n }], "gone": [] }).into(),
+            },
+            ["echo", _] => json!({ "n": request.number("n") }).into(),
             ["write", _] => {
                 match self.hangups.fetch_update(SeqCst, SeqCst, |due| due.checked_sub(1)) {
                     Ok(_) => Reply::Hangup,
@@ -185,9 +191,13 @@ pub fn changes(feed: &str, part: Range<usize>) -> (Vec<Value>, Vec<usize>) {
     let is_keyed = feed == "keyed";
     let latest: BTreeMap<_, _> = part.map(|n| (if is_keyed { n % KEYS } else { n }, n)).collect();
     let (gone, kept): (Vec<_>, Vec<_>) =
-        latest.into_iter().partition(|(_, n)| is_keyed && n % 7 == 3);
+        latest.into_iter().partition(|(_, n)| is_keyed && is_removal(*n));
     let record = |(id, n)| json!({ "id": id, "n": n, "text": "x".repeat(100) });
     (kept.into_iter().map(record).collect(), gone.into_iter().map(|(id, _)| id).collect())
+}
+
+pub fn is_removal(n: usize) -> bool {
+    n % 7 == 3
 }
 
 /// The skill and the delivery that a prompt is for, which the webhook's body has as `@@skill:n@@`.

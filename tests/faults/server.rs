@@ -14,6 +14,10 @@ const NOBODY: u32 = 65534;
 const SETTINGS: &str = "
 listen_addresses = ''
 fsync = off
+full_page_writes = off
+wal_init_zero = off
+jit = off
+shared_preload_libraries = 'plpgsql'
 shared_buffers = 32MB
 dynamic_shared_memory_type = mmap
 max_wal_size = 128MB
@@ -33,7 +37,10 @@ impl Server {
     /// With an empty database `campaign`, which belongs to `tester`.
     pub fn create(variables: &[(&str, &str)]) -> Self {
         let mut server = Self::empty(variables);
-        server.run("initdb", "-D data -U admin -A trust -E UTF8 --no-locale --no-sync");
+        server.run(
+            "initdb",
+            "-D data -U admin -A trust -E UTF8 --no-locale --no-sync --wal-segsize=1",
+        );
         let settings = server.folder().join("data/postgresql.conf");
         let mut settings = fs::OpenOptions::new().append(true).open(settings).unwrap();
         settings.write_all(SETTINGS.as_bytes()).unwrap();
@@ -42,6 +49,10 @@ impl Server {
         for sql in [
             "CREATE ROLE tester LOGIN; ALTER ROLE tester SET search_path = errand",
             "CREATE DATABASE campaign OWNER tester",
+            // Each new standby would copy them.
+            "UPDATE pg_database SET datistemplate = false",
+            "DROP DATABASE template0",
+            "DROP DATABASE template1",
         ] {
             try_query(&url, sql).unwrap();
         }
@@ -52,7 +63,8 @@ impl Server {
     pub fn replicate(&self) -> Self {
         let mut standby = Self::empty(&[]);
         let from = self.folder().display();
-        standby.run("pg_basebackup", &format!("-D data -h {from} -U admin -R -c fast --no-sync"));
+        let quickly = "-c fast -X fetch --no-sync --no-manifest --no-estimate-size";
+        standby.run("pg_basebackup", &format!("-D data -h {from} -U admin -R {quickly}"));
         standby.start();
         standby
     }

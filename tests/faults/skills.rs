@@ -27,7 +27,7 @@ const IN_DOUBT: &[&str] = &["errand runs resolve", "is uncertain"];
 
 pub const SYNCS: [&str; 3] = ["paged", "bulk", "keyed"];
 
-pub const SKILLS: [Skill; 11] = [
+pub const SKILLS: [Skill; 13] = [
     // Where records have no key, only the one commit stands between a retry and a duplicate.
     Skill { backlog: 200, ..skill("note", 40, &[], "runner: store, outputs: [note.jsonl]") },
     skill("paged", 1000, &[], "FEED each: '$.items[*]', checkpoint: page } }"),
@@ -71,7 +71,19 @@ pub const SKILLS: [Skill; 11] = [
         "runner: subprocess, outputs: [shell.jsonl], command: 'sleep .1; cat'",
     ),
     skill("tool", 1500, &[], "runner: mcp, op: read, tool: echo, outputs: [tool.jsonl]"),
+    Skill { backlog: 12, ..skill("ordered", 250, &[], ORDERED) },
+    skill(
+        "debounced",
+        300,
+        &[],
+        "runner: store, outputs: [debounced.jsonl],
+        queue: { key: '${lot}', debounce: 1s, max_wait: 2s }",
+    ),
 ];
+
+const ORDERED: &str = "runner: api, outputs: [ordered.jsonl],
+    queue: { key: '${lot}', concurrency: 1 }, http: { url: '/lots/ordered?n=${n}',
+    response: { each: '$.items[*]', key: $.id, remove: '$.gone[*]' } }";
 
 /// Its reply never ends, so each of its runs is guilty. Only a fault starts one.
 pub const GREEDY: Skill =
@@ -110,13 +122,20 @@ pub fn install(errand: &Errand, provider: &Provider) {
     }));
     SKILLS.iter().chain([&GREEDY]).for_each(|skill| skill.write(errand, 0));
     let numbered = "inputs: [{ name: n, type: integer }]";
+    let unhooked = [
+        ("receipt", "runner: store, after: pay, outputs: [receipt.jsonl]"),
+        ("mail", "runner: api, op: act, http: { url: '/write/mail?n=${n}', body: {} }"),
+        ("job", "runner: api, outputs: [job.jsonl], http: { url: '/echo/job?n=${n}' }"),
+    ];
+    for (id, keys) in unhooked {
+        errand.skill(id, &format!("{{ {keys}, {numbered} }}"));
+    }
     errand.skill(
-        "receipt",
-        &format!("{{ runner: store, after: pay, {numbered}, outputs: [receipt.jsonl] }}"),
-    );
-    errand.skill(
-        "mail",
-        &format!("{{ runner: api, op: act, {numbered}, http: {{ url: '/write/mail?n=${{n}}', body: {{}} }} }}"),
+        "follower",
+        r#"{ runner: store, outputs: [follower.jsonl],
+        trigger: 'record("ordered")', record: { backfill: true } }"#
+            .replace('\n', "")
+            .as_str(),
     );
 }
 
@@ -134,7 +153,8 @@ impl Skill {
         let (id, size) = (self.id, 15 + edition % 11);
         let feed = format!(
             "runner: api, outputs: [{id}.jsonl],
-            http: {{ url: '/feed/{id}?size={size}&from=${{meta:cursors/{id}}}', response: {{ cursor: $.next, more: $.more,"
+            http: {{ url: '/feed/{id}?size={size}&from=${{meta:cursors/{id}}}',
+            response: {{ cursor: $.next, more: $.more,"
         );
         let keys = (self.keys.replace("FEED", &feed))
             .replace("LIMITS", &format!("rate: {RATE_PER_SECOND}/s, concurrency: {CONCURRENCY}"))
@@ -142,10 +162,16 @@ impl Skill {
             .replace("TOKENS", &TOKENS_PER_SPEND.to_string());
         let trigger =
             if SYNCS.contains(&id) { r#"[webhook, 'cron("* * * * *")']"# } else { "webhook" };
+        let (input, source) = match keys.contains("${lot}") {
+            true => ("{ name: lot, type: integer }", "lot: $.lot"),
+            false => ("", ""),
+        };
         let text = format!(
             "---
-{{ {keys}, trigger: {trigger}, auth: [HOOK_SECRET], inputs: [{{ name: n, type: integer }}],
-  webhook: {{ verify: hmac, secret: '${{env.HOOK_SECRET}}', id: $.n, inputs: {{ n: $.n }} }} }}
+{{ {keys}, trigger: {trigger}, auth: [HOOK_SECRET],
+  inputs: [{{ name: n, type: integer }}, {input}],
+  webhook: {{ verify: hmac, secret: '${{env.HOOK_SECRET}}', id: $.n,
+    inputs: {{ n: $.n, {source} }} }} }}
 ---
 Do as `{id}` does, in edition {edition}.
 "
