@@ -96,7 +96,7 @@ fn a_write_is_not_sent_if_its_run_is_taken_back_while_it_is_marked() {
     let (tapped, id) = (Tapped::new(&errand), errand.queue("send"));
     let (mark, _worker) = tapped.catch("SET has_effect", Side::Request, || tapped.start("worker"));
     // The rescuer's transaction stays open until the mark waits for it.
-    let rescue = "UPDATE runs SET lease_until = now() - interval '1 s'; SELECT runs_rescue();
+    let rescue = "UPDATE claims SET lease_until = now() - interval '1 s'; SELECT runs_rescue();
         DO $$ BEGIN WHILE NOT EXISTS (SELECT FROM pg_locks WHERE NOT granted AND transactionid = pg_current_xact_id()::xid)
             LOOP PERFORM pg_sleep(0.01); END LOOP; END $$";
     scope(|scope| {
@@ -146,11 +146,7 @@ fn a_worker_that_is_paused_in_a_large_claim_does_not_stop_the_others() {
     let (claim, worker) = tapped.catch("runs_claim", Side::Request, || tapped.start("worker"));
     worker.signal(Signal::STOP);
     // More than the sockets on the way can hold.
-    errand.sql(
-        "INSERT INTO runs (lane, priority, state, version, kind, actor, inputs, payload)
-        SELECT lane, priority, 'queued', version, kind, actor, inputs, to_json(repeat('x', 30 << 20))
-        FROM runs",
-    );
+    errand.copy_run("1", "SELECT to_json(repeat('x', 30 << 20))::text AS payload");
     drop(claim);
     errand.await_count(
         "pg_stat_activity WHERE datname = current_database() AND wait_event = 'ClientWrite'",

@@ -7,22 +7,22 @@ use super::cluster::Cluster;
 use super::memory::status_kib;
 use crate::harness::wait_for;
 
-/// `runs` is also the history, which grows by design. The queue is what only unfinished work
-/// occupies: the indexes of unfinished runs, and the tables that a run passes through.
-const QUEUE_INDEXES: &str =
-    "runs_queued,runs_running,runs_for_people,runs_lock,runs_singleton,runs_called";
+/// What only unfinished runs occupy.
+const QUEUE: &str = "queue,claims,turns,key_turns,wakes,approvals,submissions";
+/// What a run passes through or overwrites.
 const WORKING_TABLES: &str = "staged_batches,saved_batches,saved_progress,staged_items,\
-    rate_buckets,rate_permits,lanes,\
-    lane_health,cursors,files,workers,daily_spend";
+    rate_buckets,rate_permits,lanes,lane_health,cursors,files,workers,daily_spend";
+/// It grows by design.
+const HISTORY: &str = "run_data,outcomes";
 const RUNS: &str = "SELECT last_value::text FROM runs_id_seq";
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Gauge {
     MemoryKib(String),
     Handles(String),
-    QueueIndexesKib,
+    QueueKib,
     WorkingTablesKib,
-    /// Of `runs` and all its indexes, which shows whether dead rows are reused.
+    /// Of the history and its indexes, which shows whether dead rows are reused.
     BytesPerRun,
     Runs,
 }
@@ -40,9 +40,9 @@ pub fn sample(cluster: &Cluster) -> Sample {
     };
     let runs = number(RUNS);
     let mut sample = Sample::from([
-        (Gauge::QueueIndexesKib, kib(QUEUE_INDEXES)),
+        (Gauge::QueueKib, kib(QUEUE)),
         (Gauge::WorkingTablesKib, kib(WORKING_TABLES)),
-        (Gauge::BytesPerRun, kib("runs") * 1024 / runs),
+        (Gauge::BytesPerRun, kib(HISTORY) * 1024 / runs),
         (Gauge::Runs, runs),
     ]);
     for role in &cluster.roles {
@@ -72,8 +72,7 @@ pub fn growing(samples: &[Sample]) -> Vec<Gauge> {
             Gauge::MemoryKib(_) => 4096,
             Gauge::Handles(_) => 8,
             // Both gain pages until a vacuum lets them reuse some.
-            Gauge::QueueIndexesKib => 256,
-            Gauge::WorkingTablesKib => 1024,
+            Gauge::QueueKib | Gauge::WorkingTablesKib => 1024,
             Gauge::BytesPerRun => medians[1] / 4,
             Gauge::Runs => return false,
         };

@@ -64,8 +64,8 @@ pub type Step = (&'static str, &'static str);
 
 pub const FINISH: Step = ("worker", "runs_finish");
 const STEPS: [Step; 14] = [
-    ("server", "INSERT INTO runs"),
-    ("server", "INSERT INTO runs"),
+    ("server", "runs_insert"),
+    ("server", "runs_insert"),
     ("scheduler", "INSERT INTO audit_seals"),
     ("scheduler", "SET mirrored"),
     ("worker", "runs_claim"),
@@ -75,7 +75,7 @@ const STEPS: [Step; 14] = [
     ("worker", "SET has_effect"),
     ("worker", "spend_reserve"),
     ("worker", "spend_settle"),
-    ("worker", "INSERT INTO runs"),
+    ("worker", "runs_insert"),
     FINISH,
     FINISH,
 ];

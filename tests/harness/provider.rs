@@ -30,6 +30,8 @@ pub enum Reply {
     Hangup,
     /// Sends the start of a body, and then nothing.
     Stall,
+    /// The same, where the start has so many bytes.
+    StallAfter(usize),
     Endless,
 }
 
@@ -111,8 +113,10 @@ impl Reply {
                 stream.write_all(&[head.as_bytes(), &body].concat())
             }
             Self::Hangup => Ok(()),
-            Self::Stall => {
-                stream.write_all(OPEN_ENDED).and_then(|()| stream.read(&mut [0])).map(drop)
+            Self::Stall => Self::StallAfter(0).send(stream),
+            Self::StallAfter(bytes) => {
+                stream.write_all(&[OPEN_ENDED, &vec![b' '; bytes]].concat())?;
+                stream.read(&mut [0]).map(drop)
             }
             Self::Endless => {
                 let spaces = vec![b' '; 1 << 16];

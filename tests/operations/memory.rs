@@ -52,7 +52,7 @@ fn a_backlog_of_large_deliveries_is_worked_off_within_a_cap() {
     }
     let _worker = errand.start_limited(&cap(384), "worker");
     await_successes(&errand, 302);
-    assert_eq!(errand.count("runs WHERE result = '1' AND crashes = 0"), 301);
+    assert_eq!(errand.count("runs WHERE result = '1' AND attempts = 1"), 301);
 }
 
 #[test]

@@ -203,6 +203,30 @@ fn runs_that_wait_for_longer_than_retry_for_fail_even_if_never_tried() {
 }
 
 #[test]
+fn time_on_hold_does_not_count_toward_retry_for() {
+    let (provider, status) = answering(503);
+    let errand = acting(&provider.url);
+    hook(&errand, "get", "http: { url: / }");
+    let server = errand.start("serve");
+    deliver(&server, "get", 0..1);
+    errand.await_count("outage_lanes", 1);
+    errand.json("hold demo");
+    deliver(&server, "get", 1..3);
+    errand.await_count("queue", 3);
+    errand.sql(
+        "UPDATE outage_lanes SET since = since - interval '4 days';
+        UPDATE run_data SET outage_since = outage_since - interval '4 days';
+        UPDATE queue SET run_at = run_at - interval '4 days'",
+    );
+    errand.json("release demo");
+    errand.sql("SELECT outages_sweep()");
+    assert_eq!(errand.count("runs WHERE outage_since < now() - interval '1 day'"), 0);
+    status.set(200);
+    errand.await_count("runs WHERE finished_at IS NOT NULL", 3);
+    assert_eq!(errand.count("runs WHERE state = 'succeeded'"), 3);
+}
+
+#[test]
 fn a_scheduled_run_tries_until_the_next_tick_takes_over() {
     let (provider, status) = answering(503);
     let errand = acting(&provider.url);

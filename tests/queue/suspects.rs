@@ -1,60 +1,56 @@
 //! Runs that were on a worker when it died.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
-
-use rustix::process::{Pid, kill_process};
 
 use crate::harness::*;
 
 const GET: &str = "{ runner: api, inputs: [{ name: path }], http: { url: '/${path}' } }";
 
+/// The test plays the kernel, which kills a process that has grown and tells nobody why.
+#[cfg(target_os = "linux")]
 #[test]
 fn a_run_that_kills_its_worker_fails_and_takes_no_other_run_along_again() {
-    let (victim, first_death) = (Arc::new(AtomicI32::new(0)), Gate::default());
-    let (pid, died) = (victim.clone(), first_death.clone());
+    let first_death = Gate::default();
+    let died = first_death.clone();
     let provider = Provider::new(move |request| {
-        if request.path() == "/deadly" {
-            kill_process(Pid::from_raw(pid.load(Ordering::SeqCst)).unwrap(), Signal::KILL).ok();
-            died.open();
-            return Reply::Hangup;
+        match request.path() {
+            "/deadly" => return Reply::StallAfter(24 << 20),
+            "/harmless" => died.pass(),
+            // A slow provider, so that a write is under way at nearly any time.
+            _ => std::thread::sleep(Duration::from_millis(300)),
         }
-        died.pass();
-        // A slow provider, so that a write is under way at nearly any time.
-        std::thread::sleep(Duration::from_millis(300));
         json!({}).into()
     });
     let errand = Errand::new().with("ERRAND_LEASE", "3s").calling(&provider);
     errand.skill("get", GET);
     errand.skill("send", "{ runner: api, op: act, http: { method: POST, url: /send } }");
     errand.json("config demo --autonomy act");
-    let start = || {
-        let worker = errand.spawn("worker");
-        victim.store(worker.pid().cast_signed(), Ordering::SeqCst);
-        worker
-    };
-    let mut worker = start();
+    let first = errand.start("worker");
     (0..3).for_each(|_| drop(errand.queue("get -i path=harmless")));
     provider.await_count(3);
     let guilty = errand.queue("get -i path=deadly");
-    first_death.pass();
+    provider.await_count(4);
+    drop(first);
+    first_death.open();
 
-    let mut deaths = 0;
-    wait_until("the guilty run to fail", || {
-        if !is_alive(worker.pid()) {
-            (worker, deaths) = (start(), deaths + 1);
-        }
-        if errand.count(&format!("runs WHERE id > {guilty} AND finished_at IS NULL")) < 2 {
-            errand.queue("send");
-        }
-        errand.count(&format!("runs WHERE id = {guilty} AND state = 'failed'")) == 1
-    });
+    for suspicion in [15, 30, 45] {
+        let _worker = errand.start("worker");
+        wait_until("the guilty run's memory to climb", || {
+            if errand.count(&format!("runs WHERE id > {guilty} AND finished_at IS NULL")) < 2 {
+                errand.queue("send");
+            }
+            errand.count(&format!("runs WHERE id = {guilty} AND suspicion = {suspicion}")) == 1
+        });
+    }
+    let _worker = errand.start("worker");
     errand.await_count("runs WHERE finished_at IS NULL", 0);
-    assert_eq!(deaths, 4);
-    assert_has(&errand.sql(&format!("SELECT error FROM runs WHERE id = {guilty}"))[0], "in a row");
+    let run = errand.json(&format!("runs show {guilty}"));
+    assert_eq!((&run["state"], &run["attempts"]), (&json!("failed"), &json!(4)));
+    assert_has(&run["error"], "more memory");
     assert_eq!(errand.sql("SELECT id::text FROM runs WHERE state <> 'succeeded'"), [&*guilty]);
-    assert_eq!(errand.count(&format!("runs WHERE id < {guilty} AND crashes = 1")), 3);
+    assert_eq!(errand.count(&format!("runs WHERE id < {guilty} AND attempts = 2")), 3);
     assert!(errand.count(&format!("runs WHERE id > {guilty}")) >= 4, "writes went on meanwhile");
 }
 
@@ -77,7 +73,7 @@ fn a_long_suspect_holds_up_neither_other_suspects_nor_new_runs() {
     drop(worker);
     is_first_worker.store(false, Ordering::SeqCst);
     let note = errand.queue("note");
-    let suspects = "SELECT 1 + (n <= 20)::integer AS suspicion FROM generate_series(1, 2000) n";
+    let suspects = "SELECT 1 + 5 * (n <= 20)::integer AS suspicion FROM generate_series(1, 2000) n";
     errand.copy_run(&note, suspects);
 
     let _worker = errand.start("worker");
@@ -90,21 +86,32 @@ fn a_long_suspect_holds_up_neither_other_suspects_nor_new_runs() {
 }
 
 #[test]
-fn a_suspect_is_not_blamed_for_leases_that_its_worker_outlives() {
-    let (provider, gate) = Provider::gated();
-    let errand = Errand::new().with("ERRAND_LEASE", "3s").calling(&provider);
+fn a_suspect_is_blamed_only_for_a_worker_that_never_shows_itself_again() {
+    let (provider, _never_opened) = Provider::gated();
+    let errand = Errand::new().with("ERRAND_LEASE", "10s").calling(&provider);
     errand.skill("get", GET);
     let id = errand.queue("get -i path=slow");
-    let _worker = errand.start("worker");
-    for requests in 1..=4 {
-        provider.await_count(requests);
-        errand.sql(
-            "UPDATE claims SET token = gen_random_uuid(), lease_until = now() - interval '1 s'",
-        );
-    }
-    provider.await_count(5);
-    gate.open();
-    errand.await_state(&id, "succeeded");
+    // One more death would fail it.
+    errand.sql("UPDATE run_data SET suspicion = 41; UPDATE queue SET is_suspect = true");
+    let rescue = || {
+        errand.sql("UPDATE claims SET lease_until = now() - interval '1 s'; SELECT runs_rescue()");
+        errand.sql("SELECT runs_rescue()");
+        assert_eq!(errand.count("runs WHERE waiting_for ~ 'its last worker is alive'"), 1);
+    };
+    let worker = errand.start("worker");
+    provider.await_count(1);
+    worker.signal(Signal::STOP);
+    rescue();
+    worker.signal(Signal::CONT);
+    errand.await_count("run_data WHERE suspicion = 42", 1);
+
+    errand.make_due();
+    provider.await_count(2);
+    drop(worker);
+    rescue();
+    errand.make_due();
+    errand.sql("SELECT runs_rescue()");
+    assert_has(&errand.json(&format!("runs show {id}"))["error"], "too many times in a row");
 }
 
 #[test]
@@ -121,8 +128,8 @@ fn a_suspect_that_waits_for_another_does_not_deadlock() {
     let worker = errand.start("worker --concurrency 1");
     provider.await_count(1);
     drop(worker);
-    // As after two more deaths, when no suspect shares a worker with another.
-    errand.sql("UPDATE run_data SET suspicion = 2");
+    // As after more deaths, when no suspect shares a worker with another.
+    errand.sql("UPDATE run_data SET suspicion = 30");
     gate.open();
     let _worker = errand.start("worker --concurrency 1");
     errand.await_state(&caller, "succeeded");

@@ -110,8 +110,7 @@ fn a_sync_that_gets_further_is_not_blamed_for_the_deaths_of_its_workers() {
     let errand = Errand::new().calling(&provider).with("ERRAND_LEASE", "3s");
     errand.skill("sync", FEED);
     let id = errand.queue("sync");
-    errand
-        .sql("UPDATE run_data SET suspicion = 3, crashes = 9; UPDATE queue SET is_suspect = true");
+    errand.sql("UPDATE run_data SET suspicion = 45; UPDATE queue SET is_suspect = true");
     let worker = errand.start("worker");
     await_save(&errand, &provider);
     drop(worker);

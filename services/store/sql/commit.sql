@@ -93,8 +93,7 @@ BEGIN
         run_at = coalesce(clock_timestamp() + o.delay_seconds * interval '1 s', d.run_at),
         attempts = d.attempts + (o.event NOT IN ('parked', 'released'))::integer,
         requests = d.requests + o.requests,
-        crashes = d.crashes + (o.event = 'abandoned')::integer,
-        suspicion = CASE o.event WHEN 'abandoned' THEN greatest(d.suspicion, 1)
+        suspicion = CASE o.event WHEN 'abandoned' THEN d.suspicion + 1
             WHEN 'released' THEN least(d.suspicion, 1) ELSE 0 END,
         failures = o.failures, error = o.error, waiting_for = o.waiting_for, progress = o.progress,
         is_over_daily_budget = o.is_over_daily_budget

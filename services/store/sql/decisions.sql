@@ -186,7 +186,7 @@ BEGIN
         priority = CASE WHEN is_ordered THEN priority WHEN depth > 0 THEN 1
             ELSE priority & ~3 | 1 END,
         run_at = now(), not_before = NULL, debounce_until = NULL, started_at = NULL, failures = 0,
-        crashes = 0, requests = 0, tokens = 0, usd = 0, turns = 0, notices = NULL,
+        requests = 0, tokens = 0, usd = 0, turns = 0, notices = NULL,
         approved_until = NULL, is_resolved = false, predates_inferred_op = false,
         cancel_requested = false, is_awaited = false, outage_since = NULL, progress = p_progress,
         error = NULL, waiting_for = NULL

@@ -30,3 +30,16 @@ END $$;
 CREATE OR REPLACE FUNCTION hold_in_words(p_target text) RETURNS text LANGUAGE sql IMMUTABLE AS $$
     SELECT 'the release of ' || p_target || ', which is held'
 $$;
+
+-- Starts `retry_for` again for the runs of a hold that is about to be released, since they have not
+-- been trying meanwhile.
+CREATE OR REPLACE FUNCTION hold_restart_outages(p_target text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    v_lanes integer[] := ARRAY(
+        SELECT id FROM lanes l, holds_on(l.connector, l.instance, l.skill) WHERE target = p_target);
+BEGIN
+    PERFORM pg_advisory_xact_lock(hashtext('errand claim'), 0);
+    UPDATE outage_lanes SET since = now() WHERE lane = ANY (v_lanes);
+    UPDATE run_data SET outage_since = now() WHERE outage_since IS NOT NULL
+        AND id = ANY (ARRAY(SELECT run FROM queue WHERE lane = ANY (v_lanes)));
+END $$;

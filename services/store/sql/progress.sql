@@ -29,8 +29,7 @@ BEGIN
     v_advanced := FOUND;
     WITH held AS (
         UPDATE run_data SET progress = p_progress,
-            suspicion = CASE WHEN v_advanced THEN 0 ELSE suspicion END,
-            crashes = CASE WHEN v_advanced THEN 0 ELSE crashes END
+            suspicion = CASE WHEN v_advanced THEN 0 ELSE suspicion END
         WHERE id = p_run RETURNING lock_key
     )
     INSERT INTO saved_progress (run, lock_key, pass, saved_at, progress)

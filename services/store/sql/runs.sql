@@ -16,7 +16,7 @@ SELECT d.id, d.lane, d.version, d.kind, d.actor, d.parent, d.depth, d.inputs, d.
     coalesce(o.updated, d.updated) AS updated, coalesce(o.removed, d.removed) AS removed,
     coalesce(o.files, d.files) AS files, d.held, d.notices, d.tokens, d.usd, d.turns,
     d.priority, d.key, d.idempotency_key, d.lock_key, d.holds_lock, d.needs, d.progress,
-    d.failures, d.crashes, d.suspicion, d.has_effect, d.cancel_requested, d.approved_until,
+    d.failures, d.suspicion, d.has_effect, d.cancel_requested, d.approved_until,
     d.is_rejected, d.is_resolved, d.predates_inferred_op, d.replayed_as, d.replay_of,
     d.delivered_at, d.is_over_daily_budget, d.is_awaited, d.outage_since
 FROM run_data d

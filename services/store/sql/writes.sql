@@ -81,7 +81,7 @@ BEGIN
     IF NOT claim_lock(p.run, p.claim) THEN
         RETURN false;
     END IF;
-    UPDATE run_data SET checkpointed_pass = p.pass, suspicion = 0, crashes = 0
+    UPDATE run_data SET checkpointed_pass = p.pass, suspicion = 0
     WHERE id = p.run AND checkpointed_pass IS DISTINCT FROM p.pass;
     RETURN NOT FOUND OR runs_checkpoint(p, p_detail);
 END $$;

@@ -108,6 +108,7 @@ impl Store {
     /// Lifts the hold with this target, and wakes the runs that were parked for one of its runs.
     /// Whoever waited for a held run has been told and has left, so it may now outlast an outage.
     pub async fn release(&self, target: &str, actor: &str) -> Result<()> {
+        sqlx::query("SELECT hold_restart_outages($1)").bind(target).execute(self.pool()).await?;
         sqlx::query(
             "WITH lifted AS (DELETE FROM holds WHERE target = $1 RETURNING *), callers AS (
                 SELECT (SELECT parent FROM run_data WHERE id = run) FROM queue

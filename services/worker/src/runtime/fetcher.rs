@@ -76,7 +76,11 @@ fn none() -> Claims {
 }
 
 /// Starts a suspect, or else fills the free slots, and then those of runs that wait for another.
-async fn claim(worker: &Worker, has: &[String], quarantine: &mut Quarantine) -> Result<Claims> {
+async fn claim(
+    worker: &Arc<Worker>,
+    has: &[String],
+    quarantine: &mut Quarantine,
+) -> Result<Claims> {
     let around = match worker.options.only {
         Some(run) => Some(worker.store.runs_around(run).await?),
         None => None,

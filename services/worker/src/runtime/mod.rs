@@ -6,3 +6,4 @@ pub(crate) mod fetcher;
 pub(crate) mod heartbeat;
 pub(crate) mod in_flight;
 mod quarantine;
+mod witness;

@@ -1,21 +1,22 @@
 //! Runs suspects apart from other runs, so that one that kills its worker takes no others along.
 //!
 //! A suspect is a run that was on a worker when it died. Most are innocent, and may take an hour,
-//! so each is kept apart only for a time, which grows with each further death. See "When a
+//! so each is kept apart only for a time, which grows with the suspicion. See "When a
 //! worker dies" in docs/operations.md.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use errand_connector::skill::Op;
 use errand_store::{Claim, Claimed, Result, Room, Suspects};
 use tokio::time::Instant;
 
-use super::fetcher;
+use super::{fetcher, witness};
 use crate::Worker;
 
 const BETWEEN_SEARCHES: Duration = Duration::from_secs(1);
-/// One more death fails the run, so it never shares a worker with another suspect.
+/// The stage at which one more death can fail a run, so it never shares a worker with another suspect.
 const LAST_CHANCE: i32 = 3;
 
 #[derive(Default)]
@@ -33,6 +34,7 @@ struct Trial {
     waiting: Vec<Claimed>,
     started_at: Instant,
     suspicion: i32,
+    stage: i32,
     writes: bool,
 }
 
@@ -42,7 +44,7 @@ impl Trial {
     }
 
     fn admits_suspect(&self, lease: Duration) -> bool {
-        match self.suspicion {
+        match self.stage {
             1 if self.writes => self.has_lasted(lease),
             1 => self.has_lasted(lease / 5),
             2 => self.has_lasted(lease * 8),
@@ -51,7 +53,7 @@ impl Trial {
     }
 
     fn admits_others(&self, lease: Duration) -> bool {
-        self.has_lasted(lease * (1 << (self.suspicion.clamp(1, LAST_CHANCE) - 1)))
+        self.has_lasted(lease * (1 << (self.stage - 1)))
     }
 }
 
@@ -62,15 +64,10 @@ impl Quarantine {
     }
 
     /// Claims the next suspect if its turn has come, and gives the suspects that may start now.
-    pub async fn advance(&mut self, worker: &Worker, has: &[String]) -> Result<Vec<Claimed>> {
+    pub async fn advance(&mut self, worker: &Arc<Worker>, has: &[String]) -> Result<Vec<Claimed>> {
         if !self.trials.is_empty() {
             let in_flight: HashSet<Claim> = worker.in_flight.claims().into_iter().collect();
-            let has_ended = |trial: &Trial| trial.claims.is_disjoint(&in_flight);
-            for trial in self.trials.iter().filter(|t| has_ended(t) && t.waiting.is_empty()) {
-                let runs: Vec<_> = trial.claims.iter().map(|claim| claim.run).collect();
-                worker.store.end_trial(&runs).await?;
-            }
-            self.trials.retain(|trial| !has_ended(trial));
+            self.trials.retain(|trial| !trial.claims.is_disjoint(&in_flight));
         }
         self.claim_next(worker, has).await?;
         let Some((next, earlier)) = self.trials.split_last_mut() else { return Ok(Vec::new()) };
@@ -84,8 +81,7 @@ impl Quarantine {
         if next.waiting.is_empty() || !is_quiet() {
             return Ok(Vec::new());
         }
-        let claims: Vec<Claim> = next.claims.iter().copied().collect();
-        worker.store.begin_trial(&claims, next.suspicion).await?;
+        witness::begin(worker, &next.claims, next.suspicion).await?;
         next.started_at = Instant::now();
         Ok(std::mem::take(&mut next.waiting))
     }
@@ -109,26 +105,27 @@ impl Quarantine {
         }
         let mut wants_slot = false;
         for (suspects, writes) in in_turn(worker).await? {
-            let Suspects { runs, suspicion, no_io, .. } = suspects;
-            if suspicion >= LAST_CHANCE && !is_first {
+            let Suspects { runs, suspicion, stage, no_io, .. } = suspects;
+            if stage == LAST_CHANCE && !is_first {
                 continue;
             }
             let free = fetcher::room(worker, has, worker.in_flight.counts(false));
-            let most = if no_io && suspicion == 1 { usize::MAX } else { 1 };
+            let most = if no_io && stage == 1 { usize::MAX } else { 1 };
             let (slots, no_io_slots) =
                 if no_io { (0, free.no_io_slots.min(most)) } else { (free.slots.min(most), 0) };
             if slots + no_io_slots == 0 {
                 wants_slot = true;
                 continue;
             }
-            let newest = is_newest_first(suspicion).then(|| &runs[runs.len() - 1..]);
+            let newest = is_newest_first(stage).then(|| &runs[runs.len() - 1..]);
             for only in newest.into_iter().chain([&runs[..]]) {
                 let room = Room { slots, no_io_slots, reserved: 0, only: Some(only), ..free };
                 let waiting = fetcher::claim_into(worker, &room).await?.runs;
                 if !waiting.is_empty() {
                     let claims = waiting.iter().map(|run| run.claim).collect();
                     let started_at = Instant::now();
-                    self.trials.push(Trial { claims, waiting, started_at, suspicion, writes });
+                    let trial = Trial { claims, waiting, started_at, suspicion, stage, writes };
+                    self.trials.push(trial);
                     return Ok(());
                 }
             }
@@ -139,10 +136,10 @@ impl Quarantine {
     }
 }
 
-/// The suspect that started last before a death is the likeliest cause, so each round goes the
+/// The suspect that started last before a death is the likeliest cause, so each stage goes the
 /// other way.
-fn is_newest_first(suspicion: i32) -> bool {
-    suspicion % 2 == 0
+fn is_newest_first(stage: i32) -> bool {
+    stage % 2 == 0
 }
 
 /// The suspects, each with whether they write. Quick runs go first, and then writes, which a death
@@ -153,8 +150,8 @@ async fn in_turn(worker: &Worker) -> Result<Vec<(Suspects, bool)>> {
         let definition = worker.store.definition(&suspects.version).await;
         all.push((suspects, definition.is_ok_and(|definition| definition.skill.op != Op::Read)));
     }
-    all.sort_by_key(|(Suspects { runs, suspicion, no_io, .. }, writes)| {
-        let age = if is_newest_first(*suspicion) { -runs[runs.len() - 1].0 } else { runs[0].0 };
+    all.sort_by_key(|(Suspects { runs, suspicion, stage, no_io, .. }, writes)| {
+        let age = if is_newest_first(*stage) { -runs[runs.len() - 1].0 } else { runs[0].0 };
         (!no_io, !writes, -suspicion, age)
     });
     Ok(all)
