@@ -15,6 +15,7 @@ pub mod key;
 pub mod login;
 pub mod pairing;
 pub mod permissions;
+pub mod run_options;
 pub mod runs;
 mod runtime;
 pub mod settings;

@@ -14,6 +14,7 @@ mod originals;
 mod publisher;
 mod retention;
 mod sealer;
+mod submissions;
 mod sweeper;
 
 use errand_store::Store;
@@ -43,6 +44,7 @@ pub async fn run(
     duties.spawn(|(store, home)| Inbox::new(store, home).run());
     duties.spawn(|(store, home)| mirror::run(store, home));
     duties.spawn(move |(store, home)| retention::run(store, home, retention));
+    duties.spawn(|(store, _)| submissions::run(store));
     duties.spawn(|(store, _)| sweeper::run(store));
     duties.join().await;
 }

@@ -111,8 +111,9 @@ BEGIN
     room := coalesce(room, least(p_most, p_rate.count));
 END $$;
 
--- Takes one permit from an agent's bucket, or returns how many seconds to wait.
-CREATE OR REPLACE FUNCTION agent_take(p_bucket text, p_count integer, p_period interval)
+-- Takes p_wanted permits, at most p_count, from an agent's bucket, or returns the seconds to wait.
+CREATE OR REPLACE FUNCTION agent_take(p_bucket text, p_count integer, p_period interval,
+    p_wanted integer)
 RETURNS double precision LANGUAGE plpgsql AS $$
 DECLARE
     v_retry_at timestamptz;
@@ -120,12 +121,16 @@ DECLARE
 BEGIN
     INSERT INTO rate_buckets (key) VALUES (p_bucket) ON CONFLICT DO NOTHING;
     PERFORM FROM rate_buckets WHERE key = p_bucket FOR UPDATE;
-    v_retry_at := (rate_room(ROW(NULL, p_bucket, p_count, p_period, false), 1)).retry_at;
+    -- Permits age in order, so there is room for all if there is for the last.
+    v_retry_at :=
+        (rate_room(ROW(NULL, p_bucket, p_count - p_wanted + 1, p_period, false), 1)).retry_at;
     IF v_retry_at IS NULL THEN
-        UPDATE rate_buckets SET granted = granted + 1 WHERE key = p_bucket
+        UPDATE rate_buckets SET granted = granted + p_wanted WHERE key = p_bucket
         RETURNING granted INTO v_number;
-        DELETE FROM rate_permits WHERE bucket = p_bucket AND number = v_number - p_count;
-        INSERT INTO rate_permits VALUES (p_bucket, v_number, now(), now());
+        DELETE FROM rate_permits WHERE bucket = p_bucket
+            AND number BETWEEN v_number - p_count - p_wanted + 1 AND v_number - p_count;
+        INSERT INTO rate_permits
+        SELECT p_bucket, generate_series(v_number - p_wanted + 1, v_number), now(), now();
     END IF;
     RETURN extract(epoch FROM v_retry_at - clock_timestamp());
 END $$;

@@ -3,6 +3,8 @@
 //!
 //! Each function and view has the comment `Errand VERSION DIGEST`. It says which release installed
 //! it, and tells it from anything that someone else has put in the schema.
+//!
+//! Nobody may call a function without a grant, and what was granted outlasts the change.
 
 use semver::Version;
 use sha2::{Digest, Sha256};
@@ -13,6 +15,8 @@ use crate::{Error, Result};
 
 const SQL: &str = include_str!(concat!(env!("OUT_DIR"), "/functions.sql"));
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// Applications call it meanwhile, and may have made things that depend on it.
+const REPLACED_IN_PLACE: &str = "errand.enqueue(";
 
 /// The caller holds the migration lock, and has run the migrations.
 pub(crate) async fn install(connection: &mut PgConnection) -> Result<()> {
@@ -32,26 +36,66 @@ pub(crate) async fn install(connection: &mut PgConnection) -> Result<()> {
         }
     }
     let mut transaction = connection.begin().await?;
-    uninstall(&mut transaction).await?;
+    let grants = grants(&mut transaction).await?;
+    let mut old = installed(&mut transaction).await?;
+    old.retain(|(_, name, _)| !name.starts_with(REPLACED_IN_PLACE));
+    drop_all(&mut transaction, &old).await?;
     // Lets a function call one that is created after it.
     let unchecked = "SET LOCAL check_function_bodies = off";
     execute(&mut transaction, [unchecked.to_owned(), SQL.to_owned()]).await?;
-    let comments: Vec<String> = sqlx::query_scalar(
-        r"SELECT format('COMMENT ON %s %s IS %L', found[1], found[2], $2::text)
-        FROM regexp_matches($1, '^CREATE OR REPLACE (FUNCTION|VIEW) (\w+)', 'gn') found",
+    let statements: Vec<String> = sqlx::query_scalar(
+        r"WITH own AS (
+            SELECT found[1] AS kind, found[2] AS name
+            FROM regexp_matches($1, '^CREATE OR REPLACE (FUNCTION|VIEW) (\w+)', 'gn') found
+        )
+        SELECT format('COMMENT ON %s %s IS %L', kind, name, $2::text) FROM own
+        UNION ALL
+        SELECT format('REVOKE ALL ON FUNCTION %s FROM PUBLIC', name) FROM own
+        WHERE kind = 'FUNCTION'
+        UNION ALL
+        SELECT statement FROM own JOIN unnest($3::text[], $4::text[]) granted (object, statement)
+            ON object = kind || ' ' || name",
     )
     .bind(SQL)
     .bind(format!("Errand {VERSION} {digest}"))
+    .bind(grants.0)
+    .bind(grants.1)
     .fetch_all(&mut *transaction)
     .await?;
-    execute(&mut transaction, [comments.join(";")]).await?;
+    execute(&mut transaction, [statements.join(";")]).await?;
     Ok(transaction.commit().await?)
+}
+
+/// What other roles have been granted: each object, and the statement that grants it again.
+async fn grants(connection: &mut PgConnection) -> Result<(Vec<String>, Vec<String>)> {
+    let grants: Vec<(String, String)> = sqlx::query_as(
+        "SELECT kind || ' ' || name, format('GRANT %s ON %s %I TO %s %s', privilege_type,
+            replace(kind, 'VIEW', 'TABLE'), name, grantee::regrole,
+            CASE WHEN is_grantable THEN 'WITH GRANT OPTION' END)
+        FROM (
+            SELECT 'FUNCTION', proname, pronamespace, proowner, proacl FROM pg_proc
+            UNION ALL
+            SELECT 'VIEW', relname, relnamespace, relowner, relacl FROM pg_class WHERE relkind = 'v'
+        ) objects (kind, name, namespace, owner, rights), aclexplode(rights)
+        WHERE namespace = 'errand'::regnamespace AND grantee NOT IN (0, owner)",
+    )
+    .fetch_all(connection)
+    .await?;
+    Ok(grants.into_iter().unzip())
 }
 
 /// Drops what any release has installed. It fails if something else depends on that.
 pub(crate) async fn uninstall(connection: &mut PgConnection) -> Result<()> {
     let installed = installed(connection).await?;
-    execute(connection, installed.iter().map(|(kind, name, _)| format!("DROP {kind} {name}"))).await
+    drop_all(connection, &installed).await
+}
+
+async fn drop_all(
+    connection: &mut PgConnection,
+    objects: &[(String, String, String)],
+) -> Result<()> {
+    let drops = Vec::from_iter(objects.iter().map(|(kind, name, _)| format!("DROP {kind} {name}")));
+    execute(connection, drops).await
 }
 
 /// The kind, name and comment of each object, in an order in which they can be dropped.

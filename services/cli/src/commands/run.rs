@@ -2,12 +2,16 @@
 
 use std::io::IsTerminal;
 use std::sync::Arc;
+use std::time::Duration;
 
 use errand_connector::Object;
 use errand_control::approvals::{approve, review};
+use errand_control::run_options;
 use errand_runners::replay::Recorder;
 use errand_scheduler::Extent;
-use errand_store::{Address, Decision, NewRun, Run, RunId, State, Trigger};
+use errand_store::{Address, Decision, NewRun, Run, RunId, RunOptions, State, Trigger};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
@@ -26,6 +30,16 @@ pub struct Args {
     /// Of all runs of this skill with this key, only the first is made
     #[arg(long, value_name = "KEY")]
     idempotency_key: Option<String>,
+    /// Queue the run to start at this time, such as 2027-03-01T09:00, which is local without a Z
+    #[arg(long, value_name = "TIME", value_parser = local_time, group = "later")]
+    at: Option<Timestamp>,
+    /// Queue the run to start after this long, such as 10m
+    #[arg(long, value_name = "DURATION", value_parser = run_options::delay, group = "later")]
+    delay: Option<Duration>,
+    /// From -1000 to 1000; of the runs that are due, a higher one goes first
+    #[arg(long, default_value = "0", value_parser = run_options::priority)]
+    #[arg(allow_negative_numbers = true)]
+    priority: i32,
     /// Approve the run, if it goes beyond the connector's autonomy
     #[arg(long, short)]
     yes: bool,
@@ -33,14 +47,20 @@ pub struct Args {
     #[arg(long)]
     no_wait: bool,
     /// Show the requests and what would be stored; send no write and store nothing
-    #[arg(long, conflicts_with = "no_wait")]
+    #[arg(long, conflicts_with_all = ["no_wait", "later"])]
     dry_run: bool,
     /// Save the exchanges, without secrets, beside the skill, for `errand test`
-    #[arg(long, conflicts_with_all = ["no_wait", "idempotency_key"])]
+    #[arg(long, conflicts_with_all = ["no_wait", "later", "idempotency_key"])]
     record: bool,
 }
 
-pub async fn run(session: &Session, args: Args, output: Output) -> Status {
+fn local_time(text: &str) -> Result<Timestamp, String> {
+    run_options::run_at(text, Some(&TimeZone::system()))
+}
+
+pub async fn run(session: &Session, mut args: Args, output: Output) -> Status {
+    let options = RunOptions { run_at: args.at, delay: args.delay, priority: args.priority };
+    args.no_wait |= args.at.is_some() || args.delay.is_some();
     let target = session.store.target(&args.skill).await?;
     let mut inputs = Object::new();
     for (name, value) in args.inputs {
@@ -60,7 +80,8 @@ pub async fn run(session: &Session, args: Args, output: Output) -> Status {
         host: &session.home.host,
         folder: &std::env::current_dir()?,
     };
-    let mut run = target.prepare(&inputs, trigger)?.once_for(args.idempotency_key.as_deref());
+    let key = args.idempotency_key.as_deref();
+    let mut run = target.prepare(&inputs, trigger)?.once_for(key).with_options(options);
     warn_of_errors(session, &args.skill).await?;
     let recorder = args.record.then(|| replay::recorder(session, &target)).transpose()?;
     if args.dry_run {
@@ -78,15 +99,7 @@ pub async fn run(session: &Session, args: Args, output: Output) -> Status {
     let stop = crate::signals::stop_requested()?;
     let id = match &file {
         Some(path) => {
-            import::enqueue(
-                session,
-                &target,
-                path,
-                &inputs,
-                trigger,
-                args.idempotency_key.as_deref(),
-            )
-            .await?
+            import::enqueue(session, &target, path, &inputs, trigger, key, options).await?
         }
         None => {
             session.store.enqueue_one(run.clone().attended(args.yes).awaited(!args.no_wait)).await?
@@ -96,7 +109,11 @@ pub async fn run(session: &Session, args: Args, output: Output) -> Status {
         decide(session, id, &run, args.yes, &stop).await?;
     }
     if args.no_wait {
-        return output.show(&session.store.run(id).await?, id).and(exit::SUCCESS);
+        let run = session.store.run(id).await?;
+        if run.is_delayed() {
+            say(format_args!("Run {id} is due at {}.", local(run.due_at())));
+        }
+        return output.show(&run, id).and(exit::SUCCESS);
     }
     let status = finish(session, id, recorder.clone(), &stop, output).await?;
     if let Some(recorder) = recorder.filter(|_| status == std::process::ExitCode::SUCCESS) {

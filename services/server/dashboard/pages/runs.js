@@ -25,6 +25,7 @@ const TRIGGERS = [
   "incident",
   "cli",
   "api",
+  "sql",
   "agent",
   "mcp",
   "run",

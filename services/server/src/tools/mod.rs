@@ -10,6 +10,8 @@ mod offer;
 mod paging;
 pub(crate) mod parameters;
 pub(crate) mod routes;
+mod run_request;
+mod runs;
 mod search;
 mod transports;
 
@@ -19,7 +21,7 @@ use std::time::Duration;
 use axum::http::StatusCode;
 use errand_connector::{Agent, DataAccess, Object};
 use errand_query::{Filter, Sources};
-use errand_store::{Address, Batcher, Enqueued, NewRun, Run, RunId, RunKind, Store, Trigger};
+use errand_store::{Address, Batcher, Enqueued, NewRun, Run, RunId, RunKind, Store, Target, Trigger};
 use tokio::sync::Semaphore;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio_util::sync::CancellationToken;
@@ -73,6 +75,23 @@ impl Principal {
         let Self::Agent(agent) = self else { return true };
         agent.may_call(&address.instance.connector, &address.instance.name, &address.skill)
     }
+
+    fn prepare(&self, target: &Target, inputs: &Object, key: Option<&str>) -> Result<NewRun, Error> {
+        let actor = &self.actor();
+        let Self::Agent(_) = self else {
+            return Ok(target.prepare(inputs, Trigger::Api { actor })?.once_for(key));
+        };
+        // Keys are per agent, so that guessing one cannot fetch another's result.
+        let key = key.map(|key| format!("{actor}\n{key}"));
+        Ok(target.prepare(inputs, Trigger::Agent { actor })?.once_for(key.as_deref()))
+    }
+}
+
+fn key_reused(id: RunId) -> Error {
+    Error::new(
+        StatusCode::UNPROCESSABLE_ENTITY,
+        format!("run {id} had this idempotency key and other inputs; use a new key"),
+    )
 }
 
 impl Tools {
@@ -94,6 +113,13 @@ impl Tools {
         inputs: &Object,
         key: Option<&str>,
     ) -> Result<RunId, Error> {
+        let target = self.target(principal, address).await?;
+        let run = principal.prepare(&target, inputs, key)?;
+        self.charge(principal, 1).await?;
+        self.submit(run.awaited(true)).await
+    }
+
+    async fn target(&self, principal: &Principal, address: &Address) -> Result<Arc<Target>, Error> {
         // Checked before the lookup, so that the answer does not reveal which skills exist.
         if !principal.may_call(address) {
             return Err(Error::new(
@@ -101,26 +127,29 @@ impl Tools {
                 format!("{address} is not among this agent's skills"),
             ));
         }
-        let (actor, mut key) = (principal.actor(), key.map(str::to_owned));
-        let trigger = match principal {
-            Principal::Operator(_) => Trigger::Api { actor: &actor },
-            Principal::Agent(_) => Trigger::Agent { actor: &actor },
-        };
-        let run = self.store.target(address).await?.prepare(inputs, trigger)?;
-        if let Principal::Agent(agent) = principal {
-            if let Some(wait) = self.store.admit_agent(agent).await? {
-                return Err(Error::too_soon("this agent's `rate` budget is used up", wait));
-            }
-            // Keys are per agent, so that guessing one cannot fetch another's result.
-            key = key.map(|key| format!("{actor}\n{key}"));
+        Ok(self.store.target(address).await?)
+    }
+
+    /// Counts all of `calls` against an agent's rate, or none.
+    async fn charge(&self, principal: &Principal, calls: u32) -> Result<(), Error> {
+        let Principal::Agent(agent) = principal else { return Ok(()) };
+        if let Some(rate) = agent.rate.filter(|rate| calls > rate.count) {
+            let advice = format!(
+                "this agent's `rate` never allows {calls} runs at once; send at most {}",
+                rate.count
+            );
+            return Err(Error::new(StatusCode::TOO_MANY_REQUESTS, advice));
         }
-        let run = run.once_for(key.as_deref()).awaited(true);
+        match self.store.admit_agent(agent, calls).await? {
+            Some(wait) => Err(Error::too_soon("this agent's `rate` budget is used up", wait)),
+            None => Ok(()),
+        }
+    }
+
+    async fn submit(&self, run: NewRun) -> Result<RunId, Error> {
         match self.enqueuer.submit(run.clone()).await? {
             Enqueued::Repeat(id) if !run.has_inputs_of(&self.store.run(id).await?) => {
-                Err(Error::new(
-                    StatusCode::UNPROCESSABLE_ENTITY,
-                    format!("run {id} had this idempotency key and other inputs; use a new key"),
-                ))
+                Err(key_reused(id))
             }
             enqueued => Ok(enqueued.id().expect("only a schedule's run can be skipped")),
         }

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use super::built_in::{self, BuiltIn};
 use super::identity::Identity;
 use super::listing::instance_argument;
-use super::{Principal, View, data_routes, paging, parameters, transports};
+use super::{Principal, View, data_routes, paging, parameters, runs, transports};
 use crate::body::{self, Named, Received, SkillPath, header, parse};
 use crate::error::Error;
 use crate::{App, State};
@@ -51,7 +51,9 @@ pub(crate) fn routes() -> Router<Arc<App>> {
         .route("/v1/{connector}/{skill}", post(call))
         .route("/v1/_tools", get(list))
         .route("/v1/_tools/{name}", post(call_by_name))
+        .route("/v1/_runs", get(runs::list).post(runs::enqueue))
         .route("/v1/_runs/{id}", get(result))
+        .route("/v1/_runs/{id}/cancel", post(runs::cancel))
         .route("/v1/_query", post(data_routes::query))
         .route("/mcp", any(transports::serve))
 }

@@ -87,14 +87,15 @@ impl Store {
         Ok(revoked.bind(agent).bind(actor).execute(self.pool()).await?.rows_affected())
     }
 
-    /// Counts one call against the agent's rate, or says how long it must wait.
-    pub async fn admit_agent(&self, agent: &Agent) -> Result<Option<Duration>> {
+    /// Counts `calls` against the agent's rate, or none of them, and says how long it must wait.
+    pub async fn admit_agent(&self, agent: &Agent, calls: u32) -> Result<Option<Duration>> {
         let Some(rate) = agent.rate else { return Ok(None) };
         let wait: Option<f64> =
-            sqlx::query_scalar("SELECT agent_take($1, $2, $3 * interval '1 s')")
+            sqlx::query_scalar("SELECT agent_take($1, $2, $3 * interval '1 s', $4)")
                 .bind(agent.actor())
                 .bind(rate.count.cast_signed())
                 .bind(rate.period.as_secs_f64())
+.bind(calls.cast_signed())
                 .fetch_one(self.pool())
                 .await?;
         Ok(wait.map(crate::queue::claims::seconds))
