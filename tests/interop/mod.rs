@@ -20,6 +20,7 @@ mod oauth;
 mod openapi;
 mod plaid;
 mod prevail;
+mod queue_guide;
 mod samples;
 mod terminal;
 mod tls;

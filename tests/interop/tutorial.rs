@@ -9,11 +9,11 @@ use crate::harness::*;
 const TUTORIAL: &str = include_str!("../../docs/tutorial.md");
 const EXAMPLES: &str = "## Two more examples";
 
-fn commands(markdown: &str) -> String {
+pub(super) fn commands(markdown: &str) -> String {
     markdown.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap()).collect()
 }
 
-fn with_a_shell() -> Errand {
+pub(super) fn with_a_shell() -> Errand {
     let programs = ["curl", "grep", "mkdir", "rm"];
     let errand = programs.into_iter().fold(Errand::new(), Errand::with_program);
     let link = errand.root.path().join("bin/errand");
@@ -22,7 +22,7 @@ fn with_a_shell() -> Errand {
 }
 
 /// Stops at the first command that fails.
-fn shell(errand: &Errand, script: &str) -> Finished {
+pub(super) fn shell(errand: &Errand, script: &str) -> Finished {
     let mut shell = errand.command_of(Path::new("/bin/sh"), "-exc");
     Finished::from(shell.arg(script).output().unwrap()).exits(0)
 }

@@ -35,7 +35,9 @@ pub fn delay(text: &str) -> Result<Duration, String> {
 
 pub fn priority(text: &str) -> Result<i32, String> {
     let allowed = -HIGHEST_PRIORITY..=HIGHEST_PRIORITY;
-    text.trim().parse().ok().filter(|priority| allowed.contains(priority)).ok_or_else(|| {
-        format!("`{}` is not a whole number from -1000 to 1000", excerpt(text, 60))
-    })
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|priority| allowed.contains(priority))
+        .ok_or_else(|| format!("`{}` is not a whole number from -1000 to 1000", excerpt(text, 60)))
 }

@@ -8,7 +8,7 @@ use errand_connector::Object;
 use errand_connector::skill::Import;
 use errand_connector::text::plain;
 use errand_scheduler::Inbox;
-use errand_store::{ImportFile, RunId, Target, Trigger};
+use errand_store::{ImportFile, RunId, RunOptions, Target, Trigger};
 
 use crate::exit::{self, Status};
 use crate::output::Output;
@@ -38,13 +38,15 @@ pub async fn enqueue(
     inputs: &Object,
     origin: Trigger<'_>,
     key: Option<&str>,
+    options: RunOptions,
 ) -> anyhow::Result<RunId> {
     let name = plain(&inputs[Import::FILE]);
     let body = tokio::fs::File::open(path).await;
     let body = body
         .map_err(|error| exit::invalid(format_args!("cannot open {}: {error}", path.display())))?;
     ImportFile::check_size(&name, body.metadata().await?.len())?;
-    let file = ImportFile { inputs: inputs.clone(), key, ..ImportFile::new(&name, origin) };
+    let file =
+        ImportFile { inputs: inputs.clone(), key, options, ..ImportFile::new(&name, origin) };
     Ok(session.store.add_import_file(std::slice::from_ref(target), &file, body).await?[0])
 }
 

@@ -76,7 +76,12 @@ impl Principal {
         agent.may_call(&address.instance.connector, &address.instance.name, &address.skill)
     }
 
-    fn prepare(&self, target: &Target, inputs: &Object, key: Option<&str>) -> Result<NewRun, Error> {
+    fn prepare(
+        &self,
+        target: &Target,
+        inputs: &Object,
+        key: Option<&str>,
+    ) -> Result<NewRun, Error> {
         let actor = &self.actor();
         let Self::Agent(_) = self else {
             return Ok(target.prepare(inputs, Trigger::Api { actor })?.once_for(key));

@@ -9,9 +9,7 @@ use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use errand_connector::Object;
 use errand_connector::text::excerpt;
-use errand_store::{
-    Address, Decision, NewRun, OwnRuns, RunId, RunKind, State as RunState, Target,
-};
+use errand_store::{Address, Decision, NewRun, OwnRuns, RunId, RunKind, State as RunState, Target};
 use serde::Deserialize;
 use serde_json::{Value, json};
 

@@ -95,7 +95,7 @@ impl Store {
                 .bind(agent.actor())
                 .bind(rate.count.cast_signed())
                 .bind(rate.period.as_secs_f64())
-.bind(calls.cast_signed())
+                .bind(calls.cast_signed())
                 .fetch_one(self.pool())
                 .await?;
         Ok(wait.map(crate::queue::claims::seconds))

@@ -12,7 +12,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use uuid::Uuid;
 
 use crate::queue::enqueue::insert;
-use crate::{Enqueued, Error, NewRun, Result, RunId, Store, Target, Trigger};
+use crate::{Enqueued, Error, NewRun, Result, RunId, RunOptions, Store, Target, Trigger};
 
 const CHUNK_BYTES: u64 = 1 << 20;
 /// Leaves room for what is added to tell two files of one name apart.
@@ -31,6 +31,7 @@ pub struct ImportFile<'a> {
     pub origin: Trigger<'a>,
     /// Of all runs of one skill with this key, only the first is made.
     pub key: Option<&'a str>,
+    pub options: RunOptions,
     /// For a file in an inbox: its path from the connector's folder, and its stamp.
     pub found_at: Option<(&'a str, &'a str)>,
 }
@@ -39,7 +40,8 @@ impl<'a> ImportFile<'a> {
     pub const MAX_BYTES: u64 = 2 << 30;
 
     pub fn new(name: &'a str, origin: Trigger<'a>) -> Self {
-        Self { name, inputs: Object::new(), origin, key: None, found_at: None }
+        let options = RunOptions::default();
+        Self { name, inputs: Object::new(), origin, key: None, options, found_at: None }
     }
 
     /// For a file whose size is known, so that one that is too large is refused unread.
@@ -54,8 +56,9 @@ impl<'a> ImportFile<'a> {
     fn runs(&self, targets: &[Arc<Target>], name: &str) -> Result<Vec<NewRun>> {
         let mut inputs = self.inputs.clone();
         inputs.insert(Import::FILE.into(), name.into());
-        let run =
-            |target: &Arc<Target>| Ok(target.prepare(&inputs, self.origin)?.once_for(self.key));
+        let run = |target: &Arc<Target>| {
+            Ok(target.prepare(&inputs, self.origin)?.once_for(self.key).with_options(self.options))
+        };
         targets.iter().map(run).collect()
     }
 }

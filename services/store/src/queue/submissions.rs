@@ -17,7 +17,7 @@ use crate::{
 const MOST_RUNS: i32 = 1000;
 const MOST_BYTES: i32 = 8 << 20;
 /// A cursor means nothing to another Postgres, and a failover can pass without an error.
-const CURSOR_LIFETIME: Duration = Duration::from_secs(10);
+const CURSOR_LIFETIME: Duration = Duration::from_secs(30);
 const RESTORED: &str = "it was queued in the backup that was restored, and may have written \
     since; check with the provider, then use `errand runs retry` or `errand runs resolve`";
 
@@ -85,28 +85,35 @@ impl Store {
     /// Admits the oldest submissions, and says whether there were any.
     pub async fn admit_submissions(&self, cursor: &mut SubmissionCursor) -> Result<bool> {
         // An error leaves none, so the next search begins at the start.
-        let position = cursor.0.take().filter(|at| at.began.elapsed() < CURSOR_LIFETIME);
+        let mut position = match cursor.0.take() {
+            Some(position) if position.began.elapsed() < CURSOR_LIFETIME => position,
+            _ => {
+                let seen = sqlx::query_scalar("SELECT pg_current_snapshot()::text");
+                Position { from: 0, seen: seen.fetch_one(self.pool()).await?, began: Instant::now() }
+            }
+        };
         let mut submissions: Vec<Submission> = sqlx::query_as(
             "SELECT n.id, l.connector, l.instance, l.skill, n.lane, s.version, n.run_at, n.priority,
                 n.is_restored, n.actor, n.inputs, n.seen::text
             FROM submissions_next($1, $2::text::pg_snapshot, $3, $4) n
-            JOIN lanes l ON l.id = n.lane JOIN skills s ON (s.connector, s.id) = (l.connector, l.skill)
+            JOIN lanes l ON l.id = n.lane
+            JOIN skills s ON (s.connector, s.id) = (l.connector, l.skill)
             ORDER BY n.id",
         )
-        .bind(position.as_ref().map_or(0, |at| at.from))
-        .bind(position.as_ref().map(|at| &at.seen))
+        .bind(position.from)
+        .bind(&position.seen)
         .bind(MOST_RUNS)
         .bind(MOST_BYTES)
         .fetch_all(self.pool())
         .await?;
-        if submissions.is_empty() {
-            cursor.0 = position;
-            return Ok(false);
-        }
         self.admit(&submissions).await?;
-        let began = position.map_or_else(Instant::now, |at| at.began);
-        cursor.0 = submissions.pop().map(|last| Position { from: last.id.0 + 1, seen: last.seen, began });
-        Ok(true)
+        let (found_any, last) = (!submissions.is_empty(), submissions.pop());
+        match last {
+            Some(last) => (position.from, position.seen) = (last.id.0 + 1, last.seen),
+            None => position.from = i64::MAX,
+        }
+        cursor.0 = Some(position);
+        Ok(found_any)
     }
 
     /// For someone who asks for a run sooner than a scheduler has made it. It helps with a few
@@ -154,11 +161,10 @@ impl Store {
     }
 
     async fn target_or_why_not(&self, address: &Address) -> Result<Result<Arc<Target>, Invalid>> {
-        let found = match self.target(address).await {
-            Err(Error::NotFound(problem) | Error::Invalid(problem)) => Err(Invalid(problem)),
-            target => Ok(target?),
-        };
-        Ok(found)
+        match self.target(address).await {
+            Err(Error::NotFound(problem) | Error::Invalid(problem)) => Ok(Err(Invalid(problem))),
+            target => target.map(Ok),
+        }
     }
 
     /// One run that Postgres cannot hold must not stop all that come after it.
