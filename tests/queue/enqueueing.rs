@@ -140,7 +140,7 @@ fn a_run_waits_for_its_time_and_a_higher_priority_goes_first() {
     let write = r#"{"skill": "demo/write", "delay": "30d"}"#;
     let id = server.post("/v1/_runs", &OPERATOR, write).1["id"].as_str().unwrap().to_owned();
     let expires_at = errand.json("approvals")[0]["approval"]["expires_at"].to_string();
-    let is_late = format!("SELECT ('{expires_at}' > now() + interval '32 days')::text");
+    let is_late = format!("SELECT ('{expires_at}' > now() + interval '29 days')::text");
     assert_eq!(errand.sql(&is_late.replace('"', "")), ["true"]);
     errand.json(&format!("runs approve {id}"));
     let waiting = format!(
@@ -150,7 +150,7 @@ fn a_run_waits_for_its_time_and_a_higher_priority_goes_first() {
     assert_eq!(errand.count(&waiting), 1);
     assert_has(super::failures::get(&server, "/metrics"), "errand_queue_oldest_wait_seconds 0\n");
 
-    errand.sql("SELECT make_due()");
+    errand.make_due();
     errand.await_state(&id, "succeeded");
     errand.await_state("1", "succeeded");
     assert_eq!(paths().last().unwrap(), "/new/later");

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use errand_connector::text::{self, excerpt};
+use errand_store::RunOptions;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 
 const FARTHEST: SignedDuration = SignedDuration::from_hours(366 * 24);
-const HIGHEST_PRIORITY: i32 = 1000;
 
 /// A time with no offset is refused, unless there is a `zone` to read it in.
 pub fn run_at(text: &str, zone: Option<&TimeZone>) -> Result<Timestamp, String> {
@@ -34,7 +34,7 @@ pub fn delay(text: &str) -> Result<Duration, String> {
 }
 
 pub fn priority(text: &str) -> Result<i32, String> {
-    let allowed = -HIGHEST_PRIORITY..=HIGHEST_PRIORITY;
+    let allowed = -RunOptions::MAX_PRIORITY..=RunOptions::MAX_PRIORITY;
     text.trim()
         .parse()
         .ok()

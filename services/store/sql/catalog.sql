@@ -70,6 +70,10 @@ CREATE OR REPLACE FUNCTION instance_purge(text, text) RETURNS void LANGUAGE sql 
     WHERE lane IN (SELECT id FROM lanes WHERE connector = $1 AND $2 IN ('', instance));
     DELETE FROM run_data
     WHERE lane IN (SELECT id FROM lanes WHERE connector = $1 AND $2 IN ('', instance));
+    DELETE FROM submissions
+    WHERE lane IN (SELECT id FROM lanes WHERE connector = $1 AND $2 IN ('', instance));
+    DELETE FROM submission_keys
+    WHERE lane IN (SELECT id FROM lanes WHERE connector = $1 AND $2 IN ('', instance));
     DELETE FROM key_turns
     WHERE lane IN (SELECT id FROM lanes WHERE connector = $1 AND $2 IN ('', instance));
     DELETE FROM outage_lanes

@@ -56,3 +56,12 @@ CREATE OR REPLACE FUNCTION claims_drop(p_runs bigint[]) RETURNS void LANGUAGE sq
     WHERE runs && p_runs;
     DELETE FROM claims WHERE runs = '{}';
 $$;
+
+-- When a run that was queued for later is due, or null if it no longer waits for that.
+CREATE OR REPLACE FUNCTION run_due_at(
+    p_state text, p_run_at timestamptz, p_not_before timestamptz, p_started_at timestamptz
+) RETURNS timestamptz LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN p_not_before IS NULL OR p_started_at IS NOT NULL THEN NULL
+        WHEN p_state = 'queued' AND p_run_at > now() THEN p_run_at
+        WHEN p_state = 'awaiting_approval' AND p_not_before > now() THEN p_not_before END;
+$$;

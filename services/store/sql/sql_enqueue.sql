@@ -3,7 +3,7 @@
 
 -- The only function that is for others to call, so its arguments never change, and an upgrade
 -- replaces it in place. It runs in a transaction that may last for hours: it must not write to the
--- audit log, lock a row that Errand changes, or read a view, which an upgrade drops.
+-- audit log, or keep a lock on anything but its own two tables.
 --
 -- `inputs` is polymorphic because Postgres does not convert jsonb or text to json by itself, and
 -- jsonb would reorder keys.
@@ -42,11 +42,16 @@ BEGIN
     IF v_problem IS NOT NULL THEN
         RAISE invalid_parameter_value USING MESSAGE = 'errand.enqueue: ' || v_problem;
     END IF;
-    SELECT l.id INTO v_lane FROM lanes l
-    JOIN skills s ON (s.connector, s.id) = (l.connector, l.skill) AND s.active
-    JOIN instances i ON (i.connector, i.name) = (l.connector, l.instance)
-    WHERE (l.connector, l.instance, l.skill) = (v_name[1], coalesce(v_name[2], ''), v_name[3]);
-    IF NOT FOUND THEN
+    BEGIN
+        SELECT l.id INTO v_lane FROM lanes l
+        JOIN skills s ON (s.connector, s.id) = (l.connector, l.skill) AND s.active
+        JOIN instances i ON (i.connector, i.name) = (l.connector, l.instance)
+        WHERE (l.connector, l.instance, l.skill) = (v_name[1], coalesce(v_name[2], ''), v_name[3]);
+        -- Rolling the block back frees its locks on these tables, which would hold up a migration.
+        RAISE no_data_found;
+    EXCEPTION WHEN no_data_found THEN
+    END;
+    IF v_lane IS NULL THEN
         RAISE undefined_object USING MESSAGE = format(
             'errand.enqueue: there is no skill %s; `errand skills` lists them', left(skill, 200));
     END IF;

@@ -22,13 +22,24 @@ pub enum Signal {
     Event,
     /// A home request was made or answered.
     HomeRequest,
+    /// An application has called `errand.enqueue`.
+    Submitted,
     /// A feed has new changes, or was purged.
     Changed,
 }
 
 /// The payloads that SQL sends, in the order of the variants.
-const NAMES: [&str; 8] =
-    ["queued", "finished", "cancel", "published", "settled", "event", "chore", "changed"];
+const NAMES: [&str; 9] = [
+    "queued",
+    "finished",
+    "cancel",
+    "published",
+    "settled",
+    "event",
+    "chore",
+    "submitted",
+    "changed",
+];
 
 pub(crate) struct Signals {
     senders: [watch::Sender<()>; NAMES.len()],

@@ -110,8 +110,8 @@ pub async fn run(session: &Session, mut args: Args, output: Output) -> Status {
     }
     if args.no_wait {
         let run = session.store.run(id).await?;
-        if run.is_delayed() {
-            say(format_args!("Run {id} is due at {}.", local(run.due_at())));
+        if run.due_at.is_some() {
+            say(format_args!("Run {id} is due at {}.", local(run.due_at)));
         }
         return output.show(&run, id).and(exit::SUCCESS);
     }

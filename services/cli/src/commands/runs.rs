@@ -200,6 +200,7 @@ pub(super) fn summary(run: &Run) -> String {
         (_, Some(reason)) if run.held_by.is_some() => format!("waiting for {reason}"),
         (Some(error), _) => error.clone(),
         (None, Some(reason)) => format!("waiting for {reason}"),
+        (None, None) if run.due_at.is_some() => format!("due at {}", local(run.due_at)),
         (None, None) if run.files.is_empty() => String::new(),
         (None, None) => {
             format!("{} added, {} updated, {} removed", run.added, run.updated, run.removed)
@@ -226,6 +227,7 @@ async fn show(session: &Session, id: RunId, output: Output) -> Status {
         ("replayed as", session.store.disposition(id).await?.replayed_as.map(|id| id.to_string())),
         ("inputs", Some(Value::from(run.inputs.0.clone()).to_string())),
         ("created", Some(local(run.created_at))),
+        ("due at", run.due_at.map(local)),
         (
             "waiting for",
             run.waiting_for.as_ref().map(|reason| match run.held_by {

@@ -34,6 +34,11 @@ pub(super) async fn check_roles(control: &Control, report: &mut Report) -> anyho
             home",
         );
     }
+    if schedulers == 0 && overdue.submissions > 0 {
+        let waiting = counted(overdue.submissions, "run");
+        let message = format!("no scheduler is running, with {waiting} queued from SQL");
+        report.problem("roles", message, start("scheduler"));
+    }
     if workers == 0 && overdue.runs > 0 {
         let message = format!("no worker is running, with {} due", counted(overdue.runs, "run"));
         report.problem("roles", message, start("worker"));

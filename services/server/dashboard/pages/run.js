@@ -22,6 +22,7 @@ export function Trouble({ run }) {
       : "";
   const wait =
     run.waiting_for ??
+    (run.due_at ? "its time" : null) ??
     "its turn: a free worker, room in its budgets, or a cursor that another run holds";
   return html`
     <${Notice} tone="busy" text=${run.state === "queued" && `Waiting for ${wait}${until}.`}>${run.held_by && html`<${Release} target=${run.held_by} />`}<//>

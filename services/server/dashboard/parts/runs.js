@@ -15,6 +15,7 @@ export const canCancel = ({ state }) => ["queued", "running", "awaiting_approval
 /** @param {Api["RunLine"]} run */
 function note(run) {
   if (run.replayed_as) return `Replayed as run ${run.replayed_as}`;
+  if (run.due_at && !run.waiting_for) return `due ${format.absolute(run.due_at)}`;
   return run.error ?? (run.waiting_for ? `waiting for ${run.waiting_for}` : format.writes(run));
 }
 

@@ -21,7 +21,9 @@ use std::time::Duration;
 use axum::http::StatusCode;
 use errand_connector::{Agent, DataAccess, Object};
 use errand_query::{Filter, Sources};
-use errand_store::{Address, Batcher, Enqueued, NewRun, Run, RunId, RunKind, Store, Target, Trigger};
+use errand_store::{
+    Address, Batcher, Enqueued, NewRun, Run, RunId, RunKind, Store, Target, Trigger,
+};
 use tokio::sync::Semaphore;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio_util::sync::CancellationToken;
@@ -153,7 +155,9 @@ impl Tools {
 
     async fn submit(&self, run: NewRun) -> Result<RunId, Error> {
         match self.enqueuer.submit(run.clone()).await? {
-            Enqueued::Repeat(id) if !run.has_inputs_of(&self.store.run(id).await?) => {
+            Enqueued::Repeat(id)
+                if !run.is_debounced() && !run.has_inputs_of(&self.store.run(id).await?) =>
+            {
                 Err(key_reused(id))
             }
             enqueued => Ok(enqueued.id().expect("only a schedule's run can be skipped")),
@@ -176,6 +180,7 @@ impl Tools {
         {
             run_sender.send(id).ok();
         }
+        let timeout = if watched.run.is_due_within(timeout) { timeout } else { Duration::ZERO };
         // A server that is stopping answers with the run as it was.
         self.stop.run_until_cancelled(watched.wait(timeout)).await.transpose()?;
         let mut run = watched.run;

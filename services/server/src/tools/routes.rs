@@ -158,6 +158,9 @@ async fn answer(
         }
         RunState::Queued | RunState::Running | RunState::AwaitingApproval => {
             let mut body = json!({ "id": id, "state": run.state });
+            if let Some(due_at) = run.due_at {
+                body["run_at"] = json!(due_at);
+            }
             if run.held_by.is_some() {
                 body["waiting_for"] = run.waiting_for.into();
             }

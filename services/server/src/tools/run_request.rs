@@ -30,7 +30,7 @@ impl RunRequest {
         }
         let address = field(&run, "skill", str::parse::<Address>)?
             .ok_or("`skill` is missing; give it as CONNECTOR/SKILL")?;
-        let options = RunOptions {
+        let mut options = RunOptions {
             run_at: field(&run, "run_at", |text| run_options::run_at(text, None))?,
             delay: field(&run, "delay", run_options::delay)?,
             priority: field(&run, "priority", run_options::priority)?.unwrap_or_default(),
@@ -38,6 +38,7 @@ impl RunRequest {
         if options.run_at.is_some() && options.delay.is_some() {
             return Err("give `run_at` or `delay`, not both".into());
         }
+        options.delay = options.delay.filter(|delay| !delay.is_zero());
         let key = field(&run, "idempotency_key", |key| Ok(key.to_owned()))?;
         let inputs = match run.remove("inputs") {
             None | Some(Value::Null) => Object::new(),

@@ -39,6 +39,7 @@ pub(crate) async fn hold_writes(connection: &mut PgConnection, actor: &str) -> R
     .await?;
     sqlx::raw_sql(
         "UPDATE claims SET lease_until = now() - interval '1 s';
+        UPDATE submissions SET is_restored = true;
         UPDATE saved_progress SET covers_writes = false;
         SELECT runs_rescue()",
     )

@@ -51,6 +51,8 @@ pub struct RunLine {
     #[schema(value_type = f64)]
     pub usd: Usd,
     pub created_at: Time,
+    /// While a run that was queued for later waits for its time: that time.
+    pub due_at: Option<Time>,
     pub started_at: Option<Time>,
     pub finished_at: Option<Time>,
 }
@@ -127,6 +129,7 @@ impl Store {
                     WHERE lane = r.lane AND state = 'queued' AND NOT is_awaited
                 )) AS waiting_for,
                 added, updated, removed, tokens, usd, created_at, started_at, finished_at,
+                run_due_at(state, run_at, not_before, started_at) AS due_at,
                 is_rejected AND state = 'cancelled' AS rejected, replayed_as,
                 (SELECT true FROM open_failures WHERE run = r.id) IS NOT NULL AS open
             FROM runs r JOIN lanes l ON l.id = r.lane WHERE r.id = ANY ($1) ORDER BY r.id DESC",

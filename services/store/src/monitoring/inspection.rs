@@ -22,6 +22,8 @@ pub struct Inspection {
 pub struct Overdue {
     pub runs: i64,
     pub schedules: i64,
+    /// Runs from `errand.enqueue` that no scheduler has made.
+    pub submissions: i64,
     pub uncertain: i64,
 }
 
@@ -63,6 +65,9 @@ impl Store {
                 (
                     SELECT count(*) FROM schedules WHERE next_at < now() - interval '1 min'
                 ) AS schedules,
+                (
+                    SELECT count(*) FROM submissions WHERE created_at < now() - interval '1 min'
+                ) AS submissions,
                 (SELECT count(*) FROM outcomes WHERE state = 'uncertain') AS uncertain",
         )
         .fetch_one(self.pool())

@@ -223,6 +223,43 @@ impl Target {
 }
 
 impl NewRun {
+    /// [`Target::refuse`] for an operator's run whose skill cannot be loaded.
+    pub(super) fn refused(
+        lane: Lane,
+        version: &str,
+        actor: &str,
+        inputs: &Object,
+        error: &str,
+    ) -> Self {
+        Self {
+            lane,
+            version: version.to_owned(),
+            state: State::Queued,
+            priority: ON_DEMAND,
+            actor: actor.to_owned(),
+            inputs: json::text(inputs),
+            kind: RunKind::Operator,
+            error: Some(error.replace('\0', "\u{fffd}")),
+            parent: None,
+            payload: None,
+            idempotency_key: None,
+            singleton: None,
+            lock_key: None,
+            needs: None,
+            depth: 0,
+            trace: None,
+            is_attended: false,
+            is_awaited: false,
+            id: None,
+            run_at: None,
+            delay_seconds: None,
+            key: None,
+            is_ordered: false,
+            debounce_seconds: None,
+            max_wait_seconds: None,
+        }
+    }
+
     /// Of all runs of one skill with this key, only the first is made.
     pub fn once_for(self, key: Option<&str>) -> Self {
         Self { idempotency_key: key.map(|key| format!("key {}", indexable(key))), ..self }

@@ -50,6 +50,11 @@ impl NewRun {
     pub fn input_bytes(&self) -> usize {
         self.inputs.len()
     }
+
+    /// Then the run that its idempotency key leads to may have taken a later one's inputs.
+    pub fn is_debounced(&self) -> bool {
+        self.debounce_seconds.is_some()
+    }
 }
 
 impl Store {
@@ -60,12 +65,14 @@ impl Store {
         let (mut indexes, mut earlier, mut inputs) = (Vec::new(), Vec::new(), Vec::new());
         let mut new = HashSet::new();
         for (index, (run, enqueued)) in runs.iter().zip(&enqueued).enumerate() {
-            if let Enqueued::Repeat(id) = *enqueued {
+            if let Enqueued::Repeat(id) = *enqueued
+                && !run.is_debounced()
+            {
                 indexes.push(index);
                 earlier.push(id);
                 inputs.push(run.inputs.as_str());
-            } else {
-                new.extend(enqueued.id());
+            } else if let Enqueued::New(id) = *enqueued {
+                new.insert(id);
             }
         }
         let clash: Option<i64> = sqlx::query_scalar(
@@ -105,7 +112,8 @@ impl Store {
             .fetch_all(self.pool())
             .await?;
             let found: Vec<OwnRun> = sqlx::query_as(
-                "SELECT r.id, connector, instance, skill, state, attempts, created_at, run_at,
+                "SELECT r.id, connector, instance, skill, state, attempts, created_at,
+                    coalesce(run_due_at(state, run_at, not_before, started_at), run_at) AS run_at,
                     left(split_part(error, E'\\n', 1), 300) AS error, started_at, finished_at
                 FROM runs r JOIN lanes l ON l.id = r.lane
                 WHERE r.id = ANY ($1) AND ($2::text IS NULL OR state = $2)

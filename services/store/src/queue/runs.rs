@@ -67,6 +67,8 @@ pub struct Run {
     pub created_at: Time,
     /// It does not start, or start again, before this.
     pub run_at: Time,
+    /// While a run that was queued for later waits for its time: that time.
+    pub due_at: Option<Time>,
     pub started_at: Option<Time>,
     pub finished_at: Option<Time>,
 }
@@ -86,6 +88,7 @@ macro_rules! select_runs {
                 coalesce(hold_in_words(held_by), waiting_for) AS waiting_for, held_by,
                 attempts, requests, turns, tokens, usd, added, updated, removed,
                 coalesce(files, '{}') AS files, coalesce(notices, '{}') AS notices,
+                run_due_at(state, run_at, not_before, started_at) AS due_at,
                 held, created_at, run_at, started_at, finished_at, kind, is_over_daily_budget
             FROM runs r JOIN lanes l ON l.id = r.lane,
                 LATERAL (SELECT CASE state WHEN 'queued' THEN run_hold(r.id) END) h (held_by) ",
@@ -98,6 +101,13 @@ impl Run {
     /// Whether it will move on without a person, and today.
     pub fn is_worth_awaiting(&self) -> bool {
         self.state.is_under_way() && self.held_by.is_none() && !self.waits_for_a_new_day()
+    }
+
+    /// False if it was queued for a later time than that.
+    pub fn is_due_within(&self, wait: std::time::Duration) -> bool {
+        self.due_at.is_none_or(|due| {
+            due.0.duration_since(jiff::Timestamp::now()).as_secs_f64() < wait.as_secs_f64()
+        })
     }
 
     pub fn waits_for_a_new_day(&self) -> bool {
@@ -119,10 +129,11 @@ impl Run {
 
 impl Store {
     pub async fn run(&self, id: RunId) -> Result<Run> {
-        let run = sqlx::query_as(select_runs!("WHERE r.id = $1"))
-            .bind(id)
-            .fetch_optional(self.pool())
-            .await?;
+        let read = || sqlx::query_as(select_runs!("WHERE r.id = $1")).bind(id);
+        let mut run: Option<Run> = read().fetch_optional(self.pool()).await?;
+        if run.is_none() && Box::pin(self.admit_through(id)).await? {
+            run = read().fetch_optional(self.pool()).await?;
+        }
         run.ok_or_else(|| {
             Error::NotFound(format!("there is no run {id}; `errand runs` lists them"))
         })

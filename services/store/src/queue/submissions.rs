@@ -65,7 +65,9 @@ impl Submission {
         };
         let run_at = self.run_at.map(|time| time.0);
         match run {
-            Ok(run) => run.with_options(RunOptions { run_at, delay: None, priority: self.priority }),
+            Ok(run) => {
+                run.with_options(RunOptions { run_at, delay: None, priority: self.priority })
+            }
             Err(error) => target.refuse(&inputs, origin, &error),
         }
         .with_id(self.id)
@@ -89,7 +91,11 @@ impl Store {
             Some(position) if position.began.elapsed() < CURSOR_LIFETIME => position,
             _ => {
                 let seen = sqlx::query_scalar("SELECT pg_current_snapshot()::text");
-                Position { from: 0, seen: seen.fetch_one(self.pool()).await?, began: Instant::now() }
+                Position {
+                    from: 0,
+                    seen: seen.fetch_one(self.pool()).await?,
+                    began: Instant::now(),
+                }
             }
         };
         let mut submissions: Vec<Submission> = sqlx::query_as(
@@ -145,7 +151,9 @@ impl Store {
         for (index, submission) in submissions.iter().enumerate() {
             let target = match targets.entry(&submission.address) {
                 Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(new) => new.insert(self.target_or_why_not(&submission.address).await?),
+                Entry::Vacant(new) => {
+                    new.insert(self.target_or_why_not(&submission.address).await?)
+                }
             };
             let run = submission.prepare(target);
             // A skill's defaults can make the inputs much larger.
@@ -192,7 +200,8 @@ impl Store {
             .fetch_all(&mut *transaction)
             .await?;
         deleted.sort();
-        let own = submissions.iter().zip(runs).filter(|(it, _)| deleted.binary_search(&it.id).is_ok());
+        let own =
+            submissions.iter().zip(runs).filter(|(it, _)| deleted.binary_search(&it.id).is_ok());
         let own = Vec::from_iter(own.map(|(_, run)| run.clone()));
         if !own.is_empty() {
             insert(&mut transaction, &own).await?;
