@@ -17,17 +17,21 @@ from .checks import Failure
 from .postgres import cluster
 from .report import Figure
 from .rig import HERE, Rig
-from .rows import calls, drain, idle, latency, outage, sync, webhooks
+from .rows import calls, drain, idle, latency, outage, requests, sync, waiting, webhooks
 
 BENCHMARKS: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     "drain": drain.beside_peers,
+    "requests": requests.beside_graphile,
     "latency": latency.beside_graphile,
     "sync": sync.beside_peers,
     "sync-large": sync.at_ten_times,
     "increment": sync.increment,
     "webhooks": webhooks.beside_pgbench,
     "call": calls.overhead,
+    "waiting": waiting.cost_of_a_call,
     "backlog": drain.under_backlog,
+    "snapshot": drain.under_an_old_snapshot,
+    "workers": drain.with_many_workers,
     "idle": idle.footprint,
     "outage": outage.recovery,
 }

@@ -2,9 +2,8 @@
 
 import json
 import shutil
-import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,11 +11,15 @@ from pathlib import Path
 from .checks import expect
 from .client import Client
 from .postgres import Database
-from .processes import Command, Finished, Process, run, started
+from .processes import Command, Finished, Process, free_port, run, started
 from .rig import HERE, Rig
 from .source import Source, serving
 
 HOOK_SECRET = "a secret for the benchmarks"
+RUNS_IN_A_REQUEST = 10_000
+
+# As `POST /v1/_runs` takes it.
+NewRun = dict[str, object]
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,8 @@ class Errand:
     home: Path
     database: Database
     source: Source
+    # Of the provider that the skills call: the source, unless a benchmark has its own.
+    provider_port: int
     port: int
 
     @property
@@ -32,7 +37,7 @@ class Errand:
         return {
             "ERRAND_HOME": str(self.home),
             "ERRAND_LISTEN": f"127.0.0.1:{self.port}",
-            "ERRAND_ALLOW_HOSTS": f"127.0.0.1:{self.source.server_port}",
+            "ERRAND_ALLOW_HOSTS": f"127.0.0.1:{self.provider_port}",
             "DATABASE_URL": self.database.url,
             "HOOK_SECRET": HOOK_SECRET,
         }
@@ -46,14 +51,16 @@ class Errand:
         return run(self.command_line(*words), self.home, self.env)
 
     @contextmanager
-    def starting(self) -> Iterator[Process]:
-        with started(self.command_line("serve"), self.home, self.env) as process:
+    def starting(self, role: str = "serve") -> Iterator[Process]:
+        # Only one process can have the port.
+        env = self.env | ({"ERRAND_LISTEN": f"127.0.0.1:{free_port()}"} if role == "worker" else {})
+        with started(self.command_line(role), self.home, env) as process:
             yield process
             process.stop()
 
     @contextmanager
-    def serving(self) -> Iterator[Process]:
-        with self.starting() as process:
+    def serving(self, role: str = "serve") -> Iterator[Process]:
+        with self.starting(role) as process:
             process.wait_until("Errand is ready", self.is_ready)
             yield process
 
@@ -67,11 +74,21 @@ class Errand:
     def agent(self) -> Client:
         return Client(self.port, self.command("agents", "token", "caller").output.strip())
 
+    def enqueue(self, runs: Sequence[NewRun]) -> None:
+        """Through a server that is running."""
+        with closing(Client(self.port, self.command("token").output.strip())) as client:
+            for start in range(0, len(runs), RUNS_IN_A_REQUEST):
+                body = json.dumps(runs[start : start + RUNS_IN_A_REQUEST]).encode()
+                status, reply = client.send("POST", "/v1/_runs", body)
+                expect(f"the status of an enqueue, with {reply[:200]!r}", status, 202)
+
+    def unfinished(self) -> int:
+        sql = """SELECT (SELECT count(*) FROM queue)
+            + (SELECT coalesce(sum(cardinality(runs)), 0) FROM claims)"""
+        return int(self.database.value(sql))
+
     def is_drained(self) -> bool:
-        return not self.database.value(
-            """SELECT EXISTS (SELECT FROM runs WHERE state = 'queued')
-                OR EXISTS (SELECT FROM runs WHERE state = 'running')"""
-        )
+        return not self.database.value("SELECT EXISTS (TABLE queue) OR EXISTS (TABLE claims)")
 
     def is_sealed(self) -> bool:
         sql = "SELECT (SELECT max(last_entry) FROM audit_seals) >= (SELECT max(id) FROM audit)"
@@ -85,23 +102,26 @@ class Errand:
         process.wait_until("the runs are done", self.is_drained, 0.5)
         process.wait_until("the audit log is sealed", self.is_sealed)
 
+    def cpu_seconds(self, process: Process) -> float:
+        """Of that process and Postgres together."""
+        return process.cpu_seconds() + self.rig.postgres.process.cpu_seconds()
+
+    def calm_down(self, process: Process) -> None:
+        """Waits for a quiet moment, but not for ever: being busy while idle is a result too."""
+        for _ in range(self.rig.scaled(60)):
+            before = self.cpu_seconds(process)
+            time.sleep(2)
+            if self.cpu_seconds(process) - before < 0.3:
+                return
+
     def come_to_rest(self) -> None:
         """Does the queued runs and all that follows them: seals, tallies and the log's mirror."""
-
-        def cpu_seconds() -> float:
-            return process.cpu_seconds() + self.rig.postgres.process.cpu_seconds()
-
-        def is_quiet() -> bool:
-            before = cpu_seconds()
-            time.sleep(2)
-            return cpu_seconds() - before < 0.3
-
         with self.serving() as process:
             self.finish_runs(process)
         # The tally is made at the start and then once a minute.
         with self.serving() as process:
             process.wait_until("the runs are tallied", self.is_tallied, 0.5)
-            process.wait_until("Errand is at rest", is_quiet)
+            self.calm_down(process)
 
     def check(self, skill: str, runs: int) -> None:
         """Every run of the skill succeeded at once, with one audit entry, on a sound chain."""
@@ -120,17 +140,13 @@ class Errand:
 
 
 @contextmanager
-def installed(rig: Rig) -> Iterator[Errand]:
+def installed(rig: Rig, provider_port: int | None = None) -> Iterator[Errand]:
     with rig.folder() as home, rig.postgres.database() as database, serving() as source:
         shutil.copytree(HERE / "home", home, dirs_exist_ok=True)
-        manifest = {"http": {"base_url": source.url}}
+        provider_port = provider_port or source.server_port
+        manifest = {"http": {"base_url": f"http://127.0.0.1:{provider_port}"}}
         (home / "connectors/bench/manifest.json").write_text(json.dumps(manifest))
-        errand = Errand(rig, home, database, source, free_port())
+        errand = Errand(rig, home, database, source, provider_port, free_port())
         # Migrates the database and publishes the connector.
         errand.command("connectors")
         yield errand
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])

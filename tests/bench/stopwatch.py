@@ -11,13 +11,15 @@ WATCHED = 20
 
 @dataclass(frozen=True)
 class Queue:
-    """A table of jobs, with SQL for the states of one."""
+    """Where its jobs are, each as a FROM clause with a WHERE that an index serves."""
 
-    table: str
-    is_waiting: str
-    is_running: str
-    # Picks the jobs to watch, where the table has others too.
-    among: str = "true"
+    waiting: str
+    running: str
+    id: str = "id"
+
+
+def in_table(table: str, is_waiting: str, is_running: str) -> Queue:
+    return Queue(f"FROM {table} WHERE {is_waiting}", f"FROM {table} WHERE {is_running}")
 
 
 class Stopwatch:
@@ -26,8 +28,7 @@ class Stopwatch:
     def __init__(self, database: Database, queue: Queue) -> None:
         """Make it once the queue is full, and before the worker starts."""
         self.database, self.queue = database, queue
-        waiting = f"FROM {queue.table} WHERE {queue.among} AND {queue.is_waiting}"
-        ids = database.value(f"SELECT array_agg(id::text ORDER BY ctid) {waiting}")
+        ids = database.value(f"SELECT array_agg({queue.id}::text ORDER BY ctid) {queue.waiting}")
         self.jobs, self.last = len(ids), ids[-1]
         self.watched = set(ids[:: max(1, len(ids) // WATCHED)])
         database.settle()
@@ -35,20 +36,21 @@ class Stopwatch:
         database.execute("SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off")
 
     def jobs_per_second(self, worker: Process) -> float:
-        def none(*conditions: str) -> bool:
-            jobs = f"SELECT FROM {self.queue.table} WHERE {self.queue.among}"
-            found = " OR ".join(f"EXISTS ({jobs} AND {condition})" for condition in conditions)
-            return not self.database.value(f"SELECT {found}")
+        queue = self.queue
 
-        waiting, running = self.queue.is_waiting, self.queue.is_running
-        watched, last = ",".join(self.watched), f"id = '{self.last}'"
-        claimed = f"""SELECT count(*) < {len(self.watched)} FROM {self.queue.table}
-            WHERE {self.queue.among} AND id = ANY ('{{{watched}}}') AND ({waiting}) IS TRUE"""
+        def is_done(which: str) -> bool:
+            found = (
+                f"EXISTS (SELECT {jobs} AND {which})" for jobs in (queue.waiting, queue.running)
+            )
+            return not self.database.value(f"SELECT {' OR '.join(found)}")
+
+        # `IS TRUE` keeps the planner from an index of the waiting jobs, which has them all.
+        table, _, is_waiting = queue.waiting.partition(" WHERE ")
+        claimed = f"""SELECT count(*) < {len(self.watched)} {table}
+            WHERE {queue.id} = ANY ('{{{",".join(self.watched)}}}') AND ({is_waiting}) IS TRUE"""
         began = worker.wait_until("a claim", lambda: self.database.value(claimed), 0.002)
         # Watching one row costs the worker next to nothing; only the end needs a look at all.
-        worker.wait_until(
-            "the last job", lambda: none(f"{last} AND ({waiting} OR {running})"), 0.01
-        )
-        ended = worker.wait_until("the queue is empty", lambda: none(waiting, running), 0.002)
+        worker.wait_until("the last job", lambda: is_done(f"{queue.id} = '{self.last}'"), 0.01)
+        ended = worker.wait_until("the queue is empty", lambda: is_done("true"), 0.002)
         self.database.execute("RESET ALL")
         return float(self.jobs / (ended - began))

@@ -1,8 +1,10 @@
-// `fill COUNT` queues jobs. `work [SOURCE]` does them until SIGINT, and then prints their numbers.
+// `fill COUNT TASK` queues jobs. `work [SOURCE]` does them until SIGINT, and prints their numbers.
 
 const { once } = require("node:events");
 const http = require("node:http");
 const { Logger, makeWorkerUtils, run } = require("graphile-worker");
+
+const UPSERT = "INSERT INTO items VALUES ($1, $2) ON CONFLICT (key) DO UPDATE SET body = $2";
 
 const options = {
   logger: new Logger(() => () => {}),
@@ -19,10 +21,10 @@ const options = {
   },
 };
 
-async function fill(count) {
+async function fill(count, identifier) {
   const utils = await makeWorkerUtils(options);
   await utils.migrate();
-  const job = (_, index) => ({ identifier: "nothing", payload: { n: index + 1 } });
+  const job = (_, index) => ({ identifier, payload: { n: index + 1 } });
   await utils.addJobs(Array.from({ length: Number(count) }, job));
   await utils.release();
 }
@@ -38,6 +40,16 @@ async function work(source) {
       await once(reply.resume(), "end");
       done.push(n);
     },
+    async keep({ n }, { query }) {
+      const [reply] = await once(http.get(`${source}/item?n=${n}`), "response");
+      let body = "";
+      reply.setEncoding("utf8").on("data", (text) => {
+        body += text;
+      });
+      await once(reply, "end");
+      await query({ name: "keep", text: UPSERT, values: [JSON.parse(body).id, body] });
+      done.push(n);
+    },
   };
   const interrupted = once(process, "SIGINT");
   const runner = await run({ ...options, taskList, crontab: "" });
@@ -46,4 +58,4 @@ async function work(source) {
   console.log(JSON.stringify(done));
 }
 
-({ fill, work })[process.argv[2]](process.argv[3]);
+({ fill, work })[process.argv[2]](...process.argv.slice(3));

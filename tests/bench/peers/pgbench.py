@@ -8,7 +8,7 @@ from ..checks import Failure, expect
 from ..postgres import Database
 from ..processes import Process, started
 from ..rig import Rig
-from ..stopwatch import Queue, Stopwatch
+from ..stopwatch import Stopwatch, in_table
 
 CLIENTS = 16
 BATCH = 500
@@ -48,7 +48,7 @@ def drain(rig: Rig, jobs: int) -> float:
                 SELECT n, 'queued', '{"n":' || n || '}' FROM generate_series(1, %s::integer) n""",
             jobs,
         )
-        queue = Queue("jobs", "state = 'queued'", "state = 'running'")
+        queue = in_table("jobs", "state = 'queued'", "state = 'running'")
         stopwatch = Stopwatch(database, queue)
         load = f"--client={DRAINERS} --transactions={jobs // JOBS_IN_A_TURN}"
         with pgbench(rig, database, CLAIM_AND_COMPLETE, load) as process:

@@ -8,12 +8,16 @@ from ..checks import expect
 from ..postgres import Database
 from ..processes import Process, started
 from ..rig import HERE, Rig
-from ..stopwatch import Queue, Stopwatch
+from ..stopwatch import Queue, Stopwatch, in_table
 
 GRAPHILE = "graphile-worker"
-GRAPHILE_JOBS = Queue("graphile_worker._private_jobs", "locked_at IS NULL", "locked_at IS NOT NULL")
+GRAPHILE_JOBS = in_table(
+    "graphile_worker._private_jobs", "locked_at IS NULL", "locked_at IS NOT NULL"
+)
 PG_BOSS = "pg-boss"
-PG_BOSS_JOBS = Queue("pgboss.job", "state < 'active'", "state = 'active'", "name = 'nothing'")
+PG_BOSS_JOBS = in_table(
+    "pgboss.job", "name = 'nothing' AND state < 'active'", "name = 'nothing' AND state = 'active'"
+)
 
 
 def drain_graphile(rig: Rig, jobs: int) -> float:
@@ -36,9 +40,9 @@ def drain(rig: Rig, peer: str, queue: Queue, database: Database, jobs: int) -> f
         return stopwatch.jobs_per_second(worker)
 
 
-def fill(rig: Rig, peer: str, database: Database, jobs: int) -> None:
+def fill(rig: Rig, peer: str, database: Database, jobs: int, task: str = "nothing") -> None:
     """Makes the peer's tables, and queues jobs with the payloads {"n": 1} and up."""
-    with script(rig, peer, database, "fill", str(jobs)) as process:
+    with script(rig, peer, database, "fill", str(jobs), task) as process:
         process.finish()
 
 

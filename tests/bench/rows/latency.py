@@ -35,7 +35,7 @@ NOTE_CLAIMS = """
 
 def beside_graphile(rig: Rig) -> Iterator[Figure]:
     jobs = WARM_UP + rig.scaled(JOBS)
-    for until, task, target in [("claim", "nothing", at_most(1)), ("first request", "item", None)]:
+    for until, task in [("claim", "nothing"), ("first request", "item")]:
         contestants = {f"Errand, to the {until}": partial(errand_ms, rig, task, jobs)}
         if rig.has_peers:
             contestants[f"graphile-worker, to the {until}"] = partial(graphile_ms, rig, task, jobs)
@@ -43,7 +43,7 @@ def beside_graphile(rig: Rig) -> Iterator[Figure]:
         yield Figure(f"Errand, p50 to the {until}", ours, "ms")
         for ms in theirs:
             what = f"graphile-worker, p50 to the {until}"
-            yield Figure(what, ms, "ms", (ours / ms, "the time"), target)
+            yield Figure(what, ms, "ms", (ours / ms, "the time"), at_most(1))
 
 
 def errand_ms(rig: Rig, task: str, jobs: int) -> float:
@@ -78,7 +78,7 @@ def graphile_ms(rig: Rig, task: str, jobs: int) -> float:
             worker.wait_until("graphile-worker listens", lambda: database.value(listeners))
             database.settle()
             waits = trickle(enqueue, jobs, source if task == "item" else None)
-            left = f"SELECT count(*) FROM {queues.GRAPHILE_JOBS.table}"
+            left = "SELECT count(*) FROM graphile_worker._private_jobs"
             worker.wait_until("the jobs are done", lambda: not database.value(left))
         claims = [] if waits else database.column("SELECT wait FROM waits ORDER BY id")
     return p50_ms(waits or [claim.total_seconds() for claim in claims])
