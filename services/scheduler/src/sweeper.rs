@@ -15,6 +15,7 @@ pub(crate) async fn run(store: Store) {
         store.sweep_staging().await?;
         store.sweep_events().await?;
         store.sweep_import_files().await?;
+        store.sweep_key_rates().await?;
         store.expire_approvals().await?;
         while store.tally_activity().await? {}
         Ok(EVERY)

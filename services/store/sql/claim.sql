@@ -186,7 +186,8 @@ DECLARE
     v_limit record;
 BEGIN
     SELECT l AS lane, l.paused_until, s.light, s.concurrency, c.concurrency AS shared_concurrency,
-        s.rate_count IS NOT NULL OR (c.rate_count IS NOT NULL AND NOT s.light) AS is_rated,
+        s.rate_count IS NOT NULL
+            OR (coalesce(c.rate_count, c.total_rate_count) IS NOT NULL AND NOT s.light) AS is_rated,
         s.needs <@ terms.has AS is_able,
         i.enabled AND NOT EXISTS (SELECT FROM holds_on(l.connector, l.instance, l.skill)) AS is_on,
         (SELECT provider FROM outage_lanes WHERE lane = l.id) AS outage,
@@ -259,6 +260,12 @@ BEGIN
         p_shared_concurrency - v_running.shared);
     FOR v_rate IN SELECT * FROM lane_rates WHERE lane = p_lane.id LOOP
         v_owed := CASE WHEN v_rate.is_shared THEN v_running.shared_owed ELSE v_running.own_owed END;
+        IF v_rate.bucket = p_lane.connector || '@*' THEN
+            v_owed := (SELECT count(*) FROM running
+                WHERE is_rated AND (SELECT connector FROM lanes WHERE id = lane) = p_lane.connector
+                    AND claim IS DISTINCT FROM (
+                        SELECT permitted_claim FROM run_data WHERE id = run));
+        END IF;
         v_free := rate_room(v_rate, p_most + v_owed);
         IF v_free.room - v_owed < room THEN
             room := v_free.room - v_owed;

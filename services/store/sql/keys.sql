@@ -140,3 +140,51 @@ BEGIN
     INSERT INTO rate_permits
     SELECT p_bucket, number, p_at, p_at FROM generate_series(v_last - p_taken + 1, v_last) number;
 END $$;
+
+-- Drops the buckets of keys that have not started a run for a whole period, as most never will
+-- again. One that a claim has just drawn on no longer has the same count.
+CREATE OR REPLACE FUNCTION key_rates_sweep() RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    v_idle text[] := ARRAY(
+        SELECT b.key FROM rate_buckets b
+        WHERE b.key ^@ 'key ' AND (b.key, b.granted) IN (
+            SELECT bucket, number FROM rate_permits
+            LEFT JOIN lanes l ON l.id::text = split_part(bucket, ' ', 2)
+            LEFT JOIN skills s ON (s.connector, s.id) = (l.connector, l.skill)
+            WHERE bucket ^@ 'key ' AND spent_at + coalesce(key_rate_period, '0') < now())
+        FOR UPDATE SKIP LOCKED);
+BEGIN
+    DELETE FROM rate_permits WHERE bucket = ANY (v_idle);
+    DELETE FROM rate_buckets WHERE key = ANY (v_idle);
+END $$;
+
+-- What a queued run waits for on account of its key, if anything, in words.
+CREATE OR REPLACE FUNCTION key_wait(p_run bigint) RETURNS text
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    v record;
+    v_terms claim_terms;
+    v_running bigint[];
+    v_ahead bigint;
+BEGIN
+    SELECT q.*, d.debounce_until, s.key_concurrency, s.key_rate_count, s.key_rate_period INTO v
+    FROM queue q JOIN run_data d ON d.id = q.run JOIN lanes l ON l.id = q.lane
+    JOIN skills s ON (s.connector, s.id) = (l.connector, l.skill) WHERE q.run = p_run;
+    IF NOT FOUND OR v.run_at > now() THEN
+        RETURN CASE WHEN v.debounce_until >= v.run_at
+            THEN 'more events with its key (`queue.debounce`)' END;
+    END IF;
+    v_running := ARRAY(SELECT run FROM running WHERE (lane, key) = (v.lane, v.key));
+    IF v.is_ordered THEN
+        SELECT v.lane, v.priority, now() INTO v_terms.lane, v_terms.priority, v_terms.now;
+        v_ahead := coalesce(v_running[1], (key_next(v_terms, v.key)).run);
+        IF v_ahead <> p_run THEN
+            RETURN format('run %s, which is ahead of it with the same key', v_ahead);
+        END IF;
+    ELSIF cardinality(v_running) >= v.key_concurrency THEN
+        RETURN 'the end of another run with its key (`queue.concurrency`)';
+    END IF;
+    RETURN CASE WHEN v.key_rate_count IS NOT NULL AND (rate_room(ROW(NULL,
+        'key ' || v.lane || ' ' || v.key, v.key_rate_count, v.key_rate_period, false), 1)).room = 0
+        THEN 'the rate of its key (`queue.rate`)' END;
+END $$;

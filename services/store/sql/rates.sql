@@ -14,6 +14,8 @@ JOIN connectors c ON c.id = l.connector
 CROSS JOIN LATERAL (VALUES
     (l.connector || '@' || l.instance || '/' || l.skill, s.rate_count, s.rate_period, false),
     (l.connector || '@' || l.instance, CASE WHEN NOT s.light THEN c.rate_count END, c.rate_period,
+        true),
+    (l.connector || '@*', CASE WHEN NOT s.light THEN c.total_rate_count END, c.total_rate_period,
         true)
 ) rate (bucket, count, period, is_shared)
 WHERE rate.count IS NOT NULL;

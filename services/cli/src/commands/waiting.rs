@@ -152,6 +152,9 @@ fn progress(run: &Run, staged: i64) -> String {
     let found = format!("{} requests, {} records", run.requests, run.added + run.updated + staged);
     match (run.state, &run.waiting_for, run.error.as_ref().and_then(|error| error.lines().next())) {
         (State::Running, ..) => found,
+        (_, Some(reason), None) if run.run_at.0 <= jiff::Timestamp::now() => {
+            format!("{found}; waiting for {reason}")
+        }
         (_, Some(reason), None) => {
             format!("{found}; waiting for {reason} until {}", local(run.run_at))
         }

@@ -59,6 +59,10 @@ impl Queue {
         self.max_wait.unwrap_or(self.debounce.unwrap_or_default() * WAITS)
     }
 
+    pub fn has_key(&self) -> bool {
+        self.key.is_some()
+    }
+
     pub fn keeps_order(&self) -> bool {
         self.concurrency == Some(1)
     }

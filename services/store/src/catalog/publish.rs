@@ -1,6 +1,6 @@
 //! Puts connector folders where every process can see them.
 
-use errand_connector::skill::{Budget, Runner};
+use errand_connector::skill::{Rate, Runner};
 use errand_connector::{Definition, Diagnostic, Folder, Script, Skill, Source};
 use serde::Serialize;
 use sqlx::PgConnection;
@@ -63,10 +63,13 @@ impl Store {
             .execute(&mut *transaction)
             .await?;
         if let Some((manifest, source)) = &folder.manifest {
-            let (concurrency, rate_count, rate_seconds) = limits(&manifest.budget);
+            let (concurrency, rate_count, rate_seconds) =
+                limits(manifest.budget.concurrency, manifest.budget.rate);
+            let (_, total_count, total_seconds) = limits(None, manifest.budget.total_rate);
             sqlx::query(
                 "UPDATE connectors SET manifest = $2, concurrency = $3, rate_count = $4,
-                    rate_period = $5 * interval '1 s', domains = $6 WHERE id = $1",
+                    rate_period = $5 * interval '1 s', domains = $6, total_rate_count = $7,
+                    total_rate_period = $8 * interval '1 s' WHERE id = $1",
             )
             .bind(&folder.id)
             .bind(source)
@@ -74,6 +77,8 @@ impl Store {
             .bind(rate_count)
             .bind(rate_seconds)
             .bind(&manifest.domains)
+            .bind(total_count)
+            .bind(total_seconds)
             .execute(&mut *transaction)
             .await?;
             publish_skills(&mut transaction, folder).await?;
@@ -148,15 +153,26 @@ async fn publish_skills(connection: &mut PgConnection, folder: &Folder) -> Resul
     }
     let kept: Vec<&str> = skills().map(|(definition, ..)| definition.skill.id.as_str()).collect();
     let redoable = skills().map(|(definition, ..)| definition.skill.is_redoable());
+    let (concurrencies, counts, periods): (Vec<_>, Vec<_>, Vec<_>) = skills()
+        .map(|(definition, ..)| &definition.skill.queue)
+        .map(|queue| limits(queue.concurrency, queue.rate))
+        .collect();
     // For unchanged skills too, since an earlier release may have published them.
     sqlx::query(
-        "UPDATE skills s SET is_redoable = new.is_redoable
-        FROM unnest($2::text[], $3::boolean[]) new (id, is_redoable)
-        WHERE (s.connector, s.id) = ($1, new.id) AND s.is_redoable <> new.is_redoable",
+        "UPDATE skills s SET is_redoable = new.is_redoable, key_concurrency = new.concurrency,
+            key_rate_count = new.count, key_rate_period = new.seconds * interval '1 s'
+        FROM unnest($2::text[], $3::boolean[], $4::integer[], $5::integer[], $6::float8[])
+            new (id, is_redoable, concurrency, count, seconds)
+        WHERE (s.connector, s.id) = ($1, new.id)
+            AND (s.is_redoable, key_concurrency, key_rate_count, key_rate_period) IS DISTINCT FROM
+                (new.is_redoable, new.concurrency, new.count, new.seconds * interval '1 s')",
     )
     .bind(&folder.id)
     .bind(&kept)
     .bind(redoable.collect::<Vec<_>>())
+    .bind(concurrencies)
+    .bind(counts)
+    .bind(periods)
     .execute(&mut *connection)
     .await?;
     retire_skills(connection, &folder.id, &kept, &folder.broken_files()).await
@@ -199,7 +215,8 @@ async fn make_current(
     let skill = &definition.skill;
     let needs: Vec<String> = skill.runner.iter().flat_map(Runner::needs).collect();
     let follows: Vec<&str> = skill.triggers.after.iter().map(|(id, _)| id.as_str()).collect();
-    let (concurrency, rate_count, rate_seconds) = limits(&skill.budget);
+    let (concurrency, rate_count, rate_seconds) =
+        limits(skill.budget.concurrency, skill.budget.rate);
     sqlx::query(
         "WITH noted AS (
             INSERT INTO audit (event, actor, connector, skill, version)
@@ -253,10 +270,9 @@ async fn retire_skills(
     Ok(())
 }
 
-fn limits(budget: &Budget) -> (Option<i32>, Option<i32>, Option<f64>) {
-    let rate = budget.rate;
+fn limits(concurrency: Option<u32>, rate: Option<Rate>) -> (Option<i32>, Option<i32>, Option<f64>) {
     (
-        budget.concurrency.map(u32::cast_signed),
+        concurrency.map(u32::cast_signed),
         rate.map(|rate| rate.count.cast_signed()),
         rate.map(|rate| rate.period.as_secs_f64()),
     )

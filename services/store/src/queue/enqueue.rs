@@ -130,9 +130,9 @@ impl Target {
             _ => (Caller::Other, None),
         };
         let inputs = skill.check_inputs(inputs, caller)?;
-        let exclusive =
-            skill.exclusive_key(&self.scope.clone().with(Variable::Input, inputs.clone()))?;
-        Ok(self.new_run(&inputs, origin, host, exclusive))
+        let scope = self.scope.clone().with(Variable::Input, inputs.clone());
+        self.new_run(&inputs, origin, host, skill.exclusive_key(&scope)?)
+            .under(&skill.queue, &scope)
     }
 
     /// A run that fails with `error` as it is made. It is for a trigger that has no caller to

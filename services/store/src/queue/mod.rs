@@ -13,6 +13,7 @@ mod events;
 mod failures;
 mod holds;
 pub(crate) mod incidents;
+mod keys;
 mod matching;
 mod options;
 mod order;

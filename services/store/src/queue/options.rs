@@ -56,15 +56,22 @@ impl NewRun {
         // In the database, an empty key means none.
         self.key = Some(if key.is_empty() { "\"\"".into() } else { indexable(&key) });
         self.is_ordered = is_ordered;
-        // What started them must not change their order.
-        if is_ordered && !matches!(self.kind, Call | Hook) {
-            self.priority += WEBHOOK - self.priority.rem_euclid(CLASSES);
+        if is_ordered {
+            self = self.in_one_class();
         }
         self.debounce_seconds = debounce.map(|debounce| debounce.wait.as_secs_f64());
         self.max_wait_seconds = debounce.map(|debounce| debounce.max_wait.as_secs_f64());
         let is_needed_as_it_is =
             self.is_awaited || matches!(self.kind, Call | Hook | Schedule | Watch);
         if is_needed_as_it_is { self.undebounced() } else { self }
+    }
+
+    /// Makes its place in the queue the same whatever started it, unless a run waits for it.
+    pub(super) fn in_one_class(mut self) -> Self {
+        if !matches!(self.kind, RunKind::Call | RunKind::Hook) {
+            self.priority += WEBHOOK - self.priority.rem_euclid(CLASSES);
+        }
+        self
     }
 
     pub(super) fn undebounced(mut self) -> Self {

@@ -117,7 +117,9 @@ impl Store {
             return Ok(Repeat::Warning(warning));
         }
         let origin = Trigger::Webhook { scheme: &format!("replay of {id}") };
-        let new = self.prepare_again(&run, &evidence, origin).await?.carrying(&payload);
+        // An old delivery must not take the place of a newer one that waits.
+        let new =
+            self.prepare_again(&run, &evidence, origin).await?.undebounced().carrying(&payload);
         let mut transaction = self.pool().begin().await?;
         let replay = ids(insert(&mut transaction, &[new.undebounced()]).await?)[0];
         let replaced: bool = sqlx::query_scalar("SELECT run_replace($1, $2, $3, $4, $5)")

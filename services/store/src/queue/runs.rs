@@ -85,7 +85,9 @@ macro_rules! select_runs {
     ($rest:literal) => {
         concat!(
             "SELECT r.id, state, connector, instance, skill, version, actor, inputs, result, error,
-                coalesce(hold_in_words(held_by), waiting_for) AS waiting_for, held_by,
+                coalesce(hold_in_words(held_by), waiting_for,
+                    CASE WHEN state = 'queued' AND r.key IS NOT NULL THEN key_wait(r.id) END
+                ) AS waiting_for, held_by,
                 attempts, requests, turns, tokens, usd, added, updated, removed,
                 coalesce(files, '{}') AS files, coalesce(notices, '{}') AS notices,
                 run_due_at(state, run_at, not_before, started_at) AS due_at,
