@@ -51,6 +51,7 @@ impl Session {
 
     pub async fn open_for(purpose: Purpose, settings: Settings) -> anyhow::Result<Self> {
         let home = open_home(&settings)?;
+        errand_query::cache::keep_in(&home.path);
         refuse_lost_database(&settings)?;
         let (options, cluster) = find_database(&settings).await?;
         match open_store(purpose, &settings, &home, options).await {

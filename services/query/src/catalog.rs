@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::scope::Member;
 use crate::shape::{Shape, quoted};
-use crate::{Record, Records};
+use crate::{ChangeLog, Record, Records};
 
 /// How many records a summary looks at.
 pub const SAMPLE: u32 = 1000;
@@ -91,6 +91,10 @@ impl Entry {
         format!("{}/{}", self.member.name, self.origin)
     }
 
+    pub fn log(&self) -> Option<Box<dyn ChangeLog>> {
+        self.member.source.log(&self.origin).filter(|_| !self.is_document)
+    }
+
     pub fn records(&self, most: Option<u32>) -> Records<'_> {
         if !self.is_document {
             return self.member.source.records(&self.origin, most);
@@ -99,7 +103,7 @@ impl Entry {
             stream::once(self.items()).map_ok(|items| stream::iter(items).map(Ok::<_, String>));
         items
             .try_flatten()
-            .map_ok(|body| Record { file: self.origin.clone(), key: None, body })
+            .map_ok(|body| Record { file: self.origin.clone(), body, ..Record::default() })
             .boxed()
     }
 

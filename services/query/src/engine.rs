@@ -1,12 +1,12 @@
 //! Runs a query on a thread of its own, loading the tables that it turns out to need.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use errand_connector::nearest;
 use errand_connector::text::{excerpt, spoken};
-use futures::StreamExt;
 use rusqlite::{Connection, ErrorCode};
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, oneshot};
@@ -15,9 +15,11 @@ use tokio_util::sync::CancellationToken;
 use crate::catalog::Entry;
 use crate::guard::{self, Guard, LONGEST_SQL, ONLY_READING};
 use crate::scope::Scope;
-use crate::shape::{BUILT_IN, unique};
+use crate::shape::{BUILT_IN, quoted, unique};
 use crate::table::{Presenter, Table};
-use crate::{Error, Sink, Source, Sources, TableSummary, rewrite, schemas};
+use crate::usage::Usage;
+use crate::waiter::Waiter;
+use crate::{Error, Sink, Source, Sources, TableSummary, cache, dialect, rewrite, schemas};
 
 /// Not counting the time to load tables or to hand rows over.
 const TIME: Duration = Duration::from_secs(60);
@@ -34,15 +36,20 @@ pub struct Engine {
 struct Loaded {
     database: Connection,
     tables: Vec<Table>,
+    /// Each query makes its own.
+    views: Vec<String>,
 }
 
 /// One query, on its thread.
 struct Run {
     scope: Scope,
-    runtime: Handle,
+    waiter: Waiter,
     guard: Guard,
     time: Duration,
     sql: String,
+    has_begun_answer: Cell<bool>,
+    /// Whether it has met a damaged file in the cache, and deleted it.
+    has_met_damage: Cell<bool>,
 }
 
 impl Engine {
@@ -87,11 +94,17 @@ impl Engine {
         let mut loaded = self.loaded.clone().lock_owned().await;
         let (cancel, (sender, answer)) = (CancellationToken::new(), oneshot::channel());
         let _on_drop = cancel.clone().drop_guard();
-        let (scope, runtime, time) = (self.scope.clone(), Handle::current(), self.time);
-        let run = Run { scope, runtime, guard: Guard::new(time, cancel), time, sql: sql.into() };
-        let work = move || {
-            sender.send(run.execute(&mut loaded, &mut sink).map(|files| (sink, files))).ok()
+        let run = Run {
+            scope: self.scope.clone(),
+            waiter: Waiter { runtime: Handle::current(), cancel: cancel.clone() },
+            guard: Guard::new(self.time, cancel),
+            time: self.time,
+            sql: sql.into(),
+            has_begun_answer: Cell::new(false),
+            has_met_damage: Cell::new(false),
         };
+        let work =
+            move || sender.send(run.answer(&mut loaded, &mut sink).map(|files| (sink, files))).ok();
         let thread = std::thread::Builder::new().name("query".into()).stack_size(STACK);
         thread
             .spawn(work)
@@ -101,16 +114,38 @@ impl Engine {
 }
 
 impl Run {
+    fn answer(
+        &self,
+        loaded: &mut Option<Loaded>,
+        sink: &mut impl Sink,
+    ) -> Result<BTreeSet<String>, Error> {
+        // A stream that is dropped early gives its connection back on the runtime.
+        let _context = self.waiter.runtime.enter();
+        let files = self.execute(loaded, sink);
+        if !self.has_met_damage.get() {
+            return files;
+        }
+        *loaded = None;
+        if self.has_begun_answer.get() { files } else { self.execute(loaded, sink) }
+    }
+
     fn execute(
         &self,
         loaded: &mut Option<Loaded>,
         sink: &mut impl Sink,
     ) -> Result<BTreeSet<String>, Error> {
+        // Running out of memory or disk ends the transaction, and with it all that was loaded.
+        loaded.take_if(|loaded| loaded.database.is_autocommit());
         let loaded = match loaded {
             Some(loaded) => loaded,
-            None => loaded.insert(Loaded { database: guard::open()?, tables: Vec::new() }),
+            None => {
+                let database = guard::open()?;
+                loaded.insert(Loaded { database, tables: Vec::new(), views: Vec::new() })
+            }
         };
-        self.guard.post(&mut loaded.database)?;
+        let drops: String =
+            loaded.views.drain(..).map(|name| format!("DROP VIEW {};", quoted(&name))).collect();
+        self.guard.aside(&mut loaded.database, |database| database.execute_batch(&drops))??;
         let sql = schemas::flatten(&self.sql);
         let names = self.check(&sql, loaded)?;
         let exact = rewrite::exact(&sql, &names).map_err(Error::Query)?;
@@ -124,36 +159,33 @@ impl Run {
             if BUILT_IN.contains(&name.as_str()) && !lowercase.contains(name) {
                 continue;
             }
-            let origin =
-                loaded.tables.iter().find_map(|table| table.origin_of(column.decl_type()?));
-            columns.push((
-                index,
-                origin.map(|origin| if exact.is_compound { origin.mixed() } else { origin }),
-            ));
+            let label = column.decl_type().unwrap_or_default();
+            let mut presenters =
+                loaded.tables.iter().map(|table| table.presenter(&loaded.database, label));
+            let presenter = presenters.find_map(Result::transpose).transpose().map_err(explain)?;
+            let presenter: Presenter = presenter.unwrap_or_default();
+            columns.push((index, if exact.is_compound { presenter.mixed() } else { presenter }));
             headings.push(unique(name, headings.iter().map(String::as_str)));
         }
 
-        let mut presenter = Presenter::new(&loaded.database)?;
         let mut rows = statement.query([]).map_err(explain)?;
         // Most queries that fail do so here, before anything is printed.
         let mut next = rows.next().map_err(explain)?;
+        self.has_begun_answer.set(true);
         sink.columns(headings).map_err(Error::Sink)?;
         while let Some(row) = next {
-            let cells = columns
-                .iter()
-                .map(|(index, origin)| presenter.show(row.get_ref(*index)?, origin.as_ref()));
+            let cells =
+                columns.iter_mut().map(|(index, presenter)| presenter.show(row.get_ref(*index)?));
             let cells = cells.collect::<Result<_, _>>().map_err(explain)?;
             self.guard.untimed(|| sink.row(cells)).map_err(Error::Sink)?;
             next = rows.next().map_err(explain)?;
         }
-        let files = self
-            .tables_read(loaded)
-            .flat_map(|table| table.files.iter().map(move |file| table.root.clone() + file));
-        Ok(files.collect())
+        Ok(self.tables_read(loaded).flat_map(|table| table.files.iter().cloned()).collect())
     }
 
     /// Has SQLite judge the query as it was written, and gives the names of its columns.
     fn check(&self, sql: &str, loaded: &mut Loaded) -> Result<Vec<String>, Error> {
+        let usage = dialect::parse(sql).map(|statements| Usage::of(sql, &statements));
         loop {
             let error = match loaded.database.prepare(sql) {
                 Ok(statement) if statement.readonly() && statement.column_count() > 0 => {
@@ -166,44 +198,38 @@ impl Run {
             let Some(name) = message.strip_prefix("no such table: ") else {
                 return Err(self.explain(error, loaded));
             };
-            let entry = self.wait(self.scope.find(name))?;
-            // The table may be there, in a query that SQLite can parse and sqlparser cannot.
-            let entry = crate::dialect::parse(sql)
-                .map_err(|error| Error::Query(rewrite::unparsed(error)))
-                .and(entry)?;
-            let Loaded { database, tables } = loaded;
-            self.guard.aside(database, |database| self.load(name, &entry, database, tables))??;
+            let usage =
+                usage.as_ref().map_err(|error| Error::Query(rewrite::unparsed(error.clone())))?;
+            // Only a statement that writes can name a table in a way that its view does not serve.
+            if loaded.views.iter().any(|view| view == name) {
+                return Err(Error::Query(ONLY_READING.into()));
+            }
+            let entry = self.waiter.wait(self.scope.find(name))??;
+            let Loaded { database, tables, views } = loaded;
+            self.guard.aside(database, |database| {
+                self.table(&entry, usage, database, tables)?.publish(database, name, usage)
+            })??;
+            views.push(name.into());
         }
     }
 
-    fn load(
+    fn table<'a>(
         &self,
-        name: &str,
         entry: &Entry,
-        database: &mut Connection,
-        tables: &mut Vec<Table>,
-    ) -> Result<(), Error> {
+        usage: &Usage,
+        database: &Connection,
+        tables: &'a mut Vec<Table>,
+    ) -> Result<&'a Table, Error> {
         let known = tables.iter().position(|table| table.id == entry.id());
         let index = known.unwrap_or(tables.len());
         if known.is_none() {
-            let _context = self.runtime.enter();
-            let mut stream = entry.records(None);
-            let records = std::iter::from_fn(|| match self.wait(stream.next()) {
-                Ok(record) => Some(record?.map_err(Error::Data)),
-                Err(cancelled) => Some(Err(cancelled)),
-            });
-            tables.push(Table::load(database, index, entry, records)?);
+            tables.push(Table::open(database, entry, usage, &self.waiter)?);
         }
-        tables[index].publish(database, name)
-    }
-
-    fn wait<T>(&self, future: impl Future<Output = T>) -> Result<T, Error> {
-        let done = self.runtime.block_on(self.guard.cancel.run_until_cancelled(future));
-        done.ok_or_else(|| Error::Data("the query was cancelled".into()))
+        Ok(&tables[index])
     }
 
     fn tables_read<'a>(&self, loaded: &'a Loaded) -> impl Iterator<Item = &'a Table> {
-        loaded.tables.iter().filter(|table| self.guard.has_read(&table.storage))
+        loaded.tables.iter().filter(|table| self.guard.has_read(&table.storage.name("rows")))
     }
 
     fn explain(&self, error: rusqlite::Error, loaded: &Loaded) -> Error {
@@ -215,7 +241,7 @@ impl Run {
                 .any(|start| message.starts_with(start));
         Error::Query(match (error.sqlite_error_code(), message.strip_prefix("no such column: ")) {
             _ if is_refused => ONLY_READING.into(),
-            _ if message.starts_with("Recursion limit") => super::dialect::TOO_DEEP.into(),
+            _ if message.starts_with("Recursion limit") => dialect::TOO_DEEP.into(),
             (Some(ErrorCode::OperationInterrupted), _) => {
                 format!(
                     "the query ran for over {}; filter earlier, and join with `=`",
@@ -228,13 +254,24 @@ impl Run {
             (Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure | ErrorCode::CannotOpen), _) => {
                 return error.into();
             }
+            (Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase), _) => {
+                loaded
+                    .tables
+                    .iter()
+                    .filter_map(|table| table.cache.as_deref())
+                    .for_each(cache::discard);
+                self.has_met_damage.set(true);
+                return Error::Data(
+                    "the query cache was damaged, and is deleted; ask again".into(),
+                );
+            }
             (_, Some(name)) => {
                 let (name, hint) = match name.split_once(" - should this be") {
                     Some((name, _)) => (name.trim_matches('"'), " (text goes in 'single quotes')"),
                     None => (name, ""),
                 };
                 let known: BTreeSet<&str> =
-                    self.tables_read(loaded).flat_map(|table| table.shape.names()).collect();
+                    self.tables_read(loaded).flat_map(|table| table.names()).collect();
                 format!(
                     "there is no column `{name}`{hint}. {}",
                     nearest(name.rsplit('.').next().unwrap_or(name), known)

@@ -9,8 +9,9 @@ use rusqlite::functions::{Aggregate, Context, FunctionFlags, WindowAggregate};
 use rusqlite::types::{Value, ValueRef};
 use rusqlite::{Connection, Error, Result};
 
+use crate::fields::cell;
+use crate::millionths::{self, PLACES};
 use crate::number::{self, MOST_DIGITS};
-use crate::table::cell;
 
 /// The subtype by which SQLite knows text for JSON.
 const JSON: c_uint = b'J' as c_uint;
@@ -19,9 +20,9 @@ type Scalar = fn(&Context) -> Result<Value>;
 type Subtyped = fn(&Context) -> Result<(Value, Option<c_uint>)>;
 
 const SCALARS: &[(&str, i32, Scalar)] = &[
-    ("_add", 2, |call| arithmetic(call, |a, b| Some(a + b))),
-    ("_subtract", 2, |call| arithmetic(call, |a, b| Some(a - b))),
-    ("_multiply", 2, |call| arithmetic(call, |a, b| Some(a * b))),
+    ("_add", 2, |call| quickly(call, i128::checked_add, PLACES, |a, b| Some(a + b))),
+    ("_subtract", 2, |call| quickly(call, i128::checked_sub, PLACES, |a, b| Some(a - b))),
+    ("_multiply", 2, |call| quickly(call, i128::checked_mul, 2 * PLACES, |a, b| Some(a * b))),
     ("_divide", 2, |call| arithmetic(call, number::divide)),
     ("_remainder", 2, |call| arithmetic(call, |a, b| (!b.is_zero()).then(|| a % b))),
     ("_decimal", 1, |call| result(operand(call, 0)?)),
@@ -114,6 +115,18 @@ fn arithmetic(
     result(operand(call, 0)?.zip(operand(call, 1)?).and_then(|(a, b)| apply(&a, &b)))
 }
 
+/// Tries `quick` on millionths first, whose result has so many `places`.
+fn quickly(
+    call: &Context,
+    quick: fn(i128, i128) -> Option<i128>,
+    places: u32,
+    apply: fn(&BigDecimal, &BigDecimal) -> Option<BigDecimal>,
+) -> Result<Value> {
+    let units = |index| millionths::read(call.get_raw(index));
+    let value = || millionths::store(quick(units(0)?, units(1)?)?, places);
+    value().map_or_else(|| arithmetic(call, apply), Ok)
+}
+
 fn whole(call: &Context, mode: RoundingMode) -> Result<Value> {
     result(operand(call, 0)?.map(|number| number.with_scale_round(0, mode)))
 }
@@ -150,6 +163,12 @@ fn between(call: &Context) -> Result<Value> {
 /// Text that spells a number becomes that number.
 fn loosely(call: &Context) -> Result<Value> {
     match call.get_raw(0) {
+        text @ ValueRef::Text(_)
+            if let Some(number) =
+                millionths::read(text).and_then(|n| millionths::store(n, PLACES)) =>
+        {
+            Ok(number)
+        }
         text @ ValueRef::Text(_) if let Some(number) = number::comparable(text) => {
             result(Some(number))
         }
@@ -170,6 +189,9 @@ fn float(call: &Context) -> Result<Value> {
 /// Text that sorts as the value should, and from which [`unsorted`] gets the value back.
 fn sortable(call: &Context) -> Result<Value> {
     let value = call.get_raw(0);
+    if let Some(key) = millionths::sortable(value) {
+        return Ok(key.into());
+    }
     Ok(match (number::comparable(value), number::spell(value), value.as_str()) {
         (Some(number), Some(digits), _) => {
             format!("{} #{digits}", number::sortable(&number)).into()
@@ -237,19 +259,40 @@ fn quote_wide(call: &Context) -> Result<Value> {
 /// An aggregate that follows from a sum and a count.
 struct Summing(fn(&BigDecimal, i64) -> Option<BigDecimal>);
 
-type Tally = (BigDecimal, i64);
+/// The sum is `millionths` and `rest` together.
+#[derive(Default)]
+struct Tally {
+    millionths: i128,
+    rest: BigDecimal,
+    count: i64,
+}
+
+impl Tally {
+    /// Takes the call's value in, if `step` is 1, or out, if it is -1.
+    fn count(&mut self, call: &Context, step: i64) -> Result<()> {
+        if let Some(units) = millionths::read(call.get_raw(0)) {
+            self.millionths += units * i128::from(step);
+        } else if let Some(number) = operand(call, 0)? {
+            self.rest += if step < 0 { -number } else { number };
+        } else {
+            return Ok(());
+        }
+        self.count += step;
+        Ok(())
+    }
+
+    fn sum(&self) -> BigDecimal {
+        BigDecimal::new(self.millionths.into(), PLACES.into()) + &self.rest
+    }
+}
 
 impl Aggregate<Tally, Value> for Summing {
     fn init(&self, _: &mut Context<'_>) -> Result<Tally> {
         Ok(Tally::default())
     }
 
-    fn step(&self, call: &mut Context<'_>, (sum, count): &mut Tally) -> Result<()> {
-        if let Some(number) = operand(call, 0)? {
-            *sum += number;
-            *count += 1;
-        }
-        Ok(())
+    fn step(&self, call: &mut Context<'_>, tally: &mut Tally) -> Result<()> {
+        tally.count(call, 1)
     }
 
     fn finalize(&self, _: &mut Context<'_>, mut tally: Option<Tally>) -> Result<Value> {
@@ -259,15 +302,11 @@ impl Aggregate<Tally, Value> for Summing {
 
 impl WindowAggregate<Tally, Value> for Summing {
     fn value(&self, tally: Option<&mut Tally>) -> Result<Value> {
-        let (sum, count) = tally.cloned().unwrap_or_default();
+        let (sum, count) = tally.map(|tally| (tally.sum(), tally.count)).unwrap_or_default();
         result(self.0(&sum, count))
     }
 
-    fn inverse(&self, call: &mut Context<'_>, (sum, count): &mut Tally) -> Result<()> {
-        if let Some(number) = operand(call, 0)? {
-            *sum -= number;
-            *count -= 1;
-        }
-        Ok(())
+    fn inverse(&self, call: &mut Context<'_>, tally: &mut Tally) -> Result<()> {
+        tally.count(call, -1)
     }
 }

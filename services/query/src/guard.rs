@@ -10,10 +10,10 @@ use rusqlite::limits::Limit;
 use rusqlite::{Connection, Result};
 use tokio_util::sync::CancellationToken;
 
-use crate::{functions, table};
+use crate::{cache, functions};
 
 pub const ONLY_READING: &str =
-    "a query is one SELECT statement, and can only read this connector's tables";
+    "a query is one SELECT statement, and can only read the tables that it is given";
 pub const LONGEST_SQL: usize = 100_000;
 const LARGEST_ROW: i32 = 128 << 20;
 /// For all queries of this process together. SQLite has no limit for one connection.
@@ -23,6 +23,7 @@ pub fn open() -> Result<Connection> {
     // With no name it is in memory, and spills to a file that is deleted as it is opened.
     let database = Connection::open("")?;
     database.pragma_update(None, "hard_heap_limit", MOST_MEMORY)?;
+    database.pragma_update(None, "page_size", 16384)?;
     database.pragma_update(None, "cache_size", -8192)?;
     database.set_db_config(DbConfig::SQLITE_DBCONFIG_DEFENSIVE, true)?;
     // Or a misspelt "column" would be taken for a string.
@@ -31,8 +32,9 @@ pub fn open() -> Result<Connection> {
     database.set_limit(Limit::SQLITE_LIMIT_LENGTH, LARGEST_ROW)?;
     database.set_limit(Limit::SQLITE_LIMIT_LIKE_PATTERN_LENGTH, 1000)?;
     database.set_limit(Limit::SQLITE_LIMIT_VDBE_OP, 1_000_000)?;
-    database.execute_batch(table::SPELLINGS)?;
     functions::register(&database)?;
+    // It is never committed, and so keeps a snapshot of each cached table that it has read.
+    database.execute_batch("BEGIN")?;
     Ok(database)
 }
 
@@ -95,8 +97,9 @@ impl Guard {
             }
             AuthAction::Read { table_name, .. } => {
                 let name = table_name.to_lowercase();
-                let is_internal =
-                    name.starts_with("sqlite_") || name.starts_with("pragma_") || name == "dbstat";
+                let is_internal = name.starts_with("sqlite_")
+                    || name.starts_with("pragma_")
+                    || ["dbstat", cache::STATE].contains(&name.as_str());
                 self.watch().tables.insert(name);
                 !is_internal
             }

@@ -2,13 +2,17 @@
 //!
 //! SQL runs in a private SQLite database that holds only what a [`Source`] handed it.
 
+pub mod cache;
 mod catalog;
 mod csv;
 mod dialect;
 mod engine;
+mod fields;
 mod functions;
 mod guard;
+mod indexes;
 mod library;
+mod millionths;
 mod number;
 mod ordering;
 mod paths;
@@ -16,10 +20,13 @@ mod rewrite;
 mod schemas;
 mod scope;
 mod shape;
+mod storage;
 mod table;
 #[cfg(test)]
 mod tests;
 mod tools;
+mod usage;
+mod waiter;
 
 use std::sync::Arc;
 
@@ -67,6 +74,11 @@ pub trait Source: Send + Sync {
     /// From one snapshot, in the order of their files.
     fn records<'a>(&'a self, dataset: &'a str, most: Option<u32>) -> Records<'a>;
 
+    /// Without one, the dataset is not cached.
+    fn log(&self, _dataset: &str) -> Option<Box<dyn ChangeLog>> {
+        None
+    }
+
     /// The paths of the `.json` and `.jsonl` files that were saved whole, not as records.
     async fn documents(&self) -> Result<Vec<String>, String>;
 
@@ -77,13 +89,41 @@ pub trait Source: Send + Sync {
     async fn content(&self, path: &str, take: &mut Take<'_>) -> Result<bool, String>;
 }
 
+/// What has happened to one dataset of one instance. A mark stands for a moment in it.
+#[async_trait]
+pub trait ChangeLog: Send + Sync {
+    /// The connector, the instance and the dataset.
+    fn name(&self) -> [&str; 3];
+
+    /// For now. While it stays the same, so do the records and their places.
+    async fn mark(&self) -> Result<String, String>;
+
+    /// Roughly how many changes there have been. `None` if the log cannot tell what they were.
+    async fn count_since(&self, mark: &str) -> Result<Option<u64>, String>;
+
+    /// Each record that may have changed or moved, as it is in one snapshot. If there are `most`,
+    /// some may be missing.
+    fn changes_since(&self, mark: &str, most: u32) -> BoxStream<'_, Result<Change, String>>;
+}
+
+pub struct Change {
+    pub id: String,
+    /// `None` if it is gone.
+    pub record: Option<Record>,
+}
+
 pub type Records<'a> = BoxStream<'a, Result<Record, String>>;
 
 /// Returns whether it wants more.
 pub type Take<'a> = dyn FnMut(&[u8]) -> bool + Send + 'a;
 
+#[derive(Default)]
 pub struct Record {
+    /// Unique in its dataset, if that has a log.
+    pub id: String,
     pub file: String,
+    /// Its order in the file. Of two with the same, the one that came first is first.
+    pub position: i64,
     pub key: Option<String>,
     /// JSON.
     pub body: String,

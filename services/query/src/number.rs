@@ -10,6 +10,8 @@ use bigdecimal::num_bigint::Sign;
 use bigdecimal::{BigDecimal, RoundingMode, ToPrimitive, Zero};
 use rusqlite::types::{Value, ValueRef};
 
+use crate::millionths;
+
 /// On each side of the point.
 pub const MOST_DIGITS: i64 = 1000;
 const FLOAT_DIGITS: u64 = 15;
@@ -109,6 +111,11 @@ pub fn compare(left: ValueRef, right: ValueRef) -> Option<Ordering> {
         (Null, _) | (_, Null) => return None,
         (Integer(left), Integer(right)) => left.cmp(&right),
         (Real(left), Real(right)) => left.partial_cmp(&right)?,
+        _ if let Some(left) = millionths::read(left)
+            && let Some(right) = millionths::read(right) =>
+        {
+            left.cmp(&right)
+        }
         _ => {
             match (comparable(left).and_then(|left| Some((left, comparable(right)?))), left, right)
             {

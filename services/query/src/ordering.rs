@@ -199,7 +199,7 @@ fn select_from(body: &mut Box<SetExpr>) -> Option<()> {
     Some(())
 }
 
-fn position(term: &Expr) -> Option<usize> {
+pub fn position(term: &Expr) -> Option<usize> {
     let Expr::Value(value) = term else { return None };
     let Value::Number(digits, _) = &value.value else { return None };
     digits.parse::<usize>().ok()?.checked_sub(1)
@@ -210,7 +210,7 @@ fn item_at(items: &[SelectItem], index: usize) -> Option<&SelectItem> {
     items.iter().take_while(|item| expression(item).is_some()).nth(index)
 }
 
-fn expression(item: &SelectItem) -> Option<&Expr> {
+pub fn expression(item: &SelectItem) -> Option<&Expr> {
     match item {
         SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
         _ => None,
@@ -224,7 +224,7 @@ fn name(item: &SelectItem) -> Option<&Ident> {
     }
 }
 
-fn column(expr: &Expr) -> Option<&Ident> {
+pub fn column(expr: &Expr) -> Option<&Ident> {
     match expr {
         Expr::Identifier(name) => Some(name),
         Expr::CompoundIdentifier(names) => names.last(),
@@ -232,6 +232,6 @@ fn column(expr: &Expr) -> Option<&Ident> {
     }
 }
 
-fn is_same(a: &Ident, b: &Ident) -> bool {
+pub fn is_same(a: &Ident, b: &Ident) -> bool {
     a.value.eq_ignore_ascii_case(&b.value)
 }

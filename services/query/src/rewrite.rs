@@ -29,6 +29,11 @@ pub fn exact(sql: &str, columns: &[String]) -> Result<Rewritten, String> {
     Ok(Rewritten { sql: query.to_string(), is_compound: rewriter.is_compound })
 }
 
+/// Does the same for an expression that has no query and no window in it.
+pub fn make_exact(expr: &mut Expr) {
+    let _ = expr.visit(&mut Rewriter { is_compound: false });
+}
+
 pub fn unparsed(error: ParserError) -> String {
     match error {
         ParserError::RecursionLimitExceeded => dialect::TOO_DEEP.into(),

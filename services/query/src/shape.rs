@@ -1,4 +1,4 @@
-//! The columns that a table's records call for.
+//! The columns that records call for, and their names.
 
 use std::collections::HashMap;
 
@@ -6,7 +6,7 @@ use errand_connector::Object;
 use serde_json::Value;
 
 /// SQLite allows 2,000 columns in a result, so four such tables can still be joined.
-const MOST_FIELDS: usize = 490;
+pub const MOST_FIELDS: usize = 490;
 pub const BUILT_IN: [&str; 3] = ["_file", "_key", "_record"];
 
 #[derive(Default)]
@@ -24,11 +24,7 @@ pub struct Column {
 impl Shape {
     /// Each field of `record` with the index of its column, which is added if it is new.
     pub fn place(&mut self, record: Value) -> Vec<(usize, Value)> {
-        let fields = match record {
-            Value::Object(fields) => fields,
-            other => Object::from_iter([("value".into(), other)]),
-        };
-        let placed = fields.into_iter().filter_map(|(field, value)| {
+        let placed = fields_of(record).into_iter().filter_map(|(field, value)| {
             let index = self.by_field.get(&field).copied().or_else(|| self.add(field))?;
             let types = &mut self.columns[index].types;
             types.extend(type_of(&value).filter(|name| !types.contains(name)));
@@ -42,16 +38,27 @@ impl Shape {
         if index == MOST_FIELDS {
             return None;
         }
-        let wanted: String = field.chars().take(200).filter(|c| !c.is_control()).collect();
-        let name = unique(if wanted.is_empty() { "_" } else { &wanted }, self.names());
+        let name = column_name(&field, self.names());
         self.columns.push(Column { name, types: Vec::new() });
         self.by_field.insert(field, index);
         Some(index)
     }
 
-    pub fn names(&self) -> impl Iterator<Item = &str> + Clone {
+    fn names(&self) -> impl Iterator<Item = &str> + Clone {
         self.columns.iter().map(|column| column.name.as_str()).chain(BUILT_IN)
     }
+}
+
+pub fn fields_of(record: Value) -> Object {
+    match record {
+        Value::Object(fields) => fields,
+        other => Object::from_iter([("value".into(), other)]),
+    }
+}
+
+pub fn column_name<'a>(field: &str, taken: impl Iterator<Item = &'a str> + Clone) -> String {
+    let wanted: String = field.chars().take(200).filter(|c| !c.is_control()).collect();
+    unique(if wanted.is_empty() { "_" } else { &wanted }, taken)
 }
 
 fn type_of(value: &Value) -> Option<&'static str> {

@@ -1,201 +1,139 @@
-//! Puts records into SQLite, and gives selected values back as they were written.
-//!
-//! Rows go into a table named `#0`, `#1` and so on, which gains columns as fields appear. Queries
-//! see a view of it. Each column's declared type is a label, by which a result names its origin.
+//! Shows a query a table as a view of its storage, and gives selected values back as they were
+//! written.
 
-use std::collections::BTreeSet;
+use std::path::PathBuf;
 
-use rusqlite::types::{Value, ValueRef};
-use rusqlite::{Connection, OptionalExtension, Statement, params_from_iter};
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, OptionalExtension, Statement};
 use serde_json::Value as Json;
 
 use crate::catalog::Entry;
-use crate::shape::{BUILT_IN, Shape, quoted};
-use crate::{Error, Record, number};
+use crate::fields::Column;
+use crate::shape::{BUILT_IN, quoted};
+use crate::storage::{Storage, Writer};
+use crate::usage::Usage;
+use crate::waiter::Waiter;
+use crate::{Error, cache, indexes, number};
 
 /// How many of its files a table remembers.
 pub const MOST_FILES: usize = 200;
 
-/// Numbers such as `1.10`, whose written form differs from how their value prints.
-pub const SPELLINGS: &str = "CREATE TABLE \"#spellings\" (label, digits, spelling, PRIMARY KEY \
-    (label, digits)) WITHOUT ROWID";
-
 pub struct Table {
     pub id: String,
-    /// What goes before the paths of its files.
-    pub root: String,
-    pub storage: String,
-    pub shape: Shape,
-    pub files: BTreeSet<String>,
+    pub storage: Storage,
+    columns: Vec<Column>,
+    /// With their paths as the caller writes them.
+    pub files: Vec<String>,
+    /// Its folder in the cache, if it is there.
+    pub cache: Option<PathBuf>,
 }
 
-/// The stored column that a result's column shows unchanged.
-pub struct SourceColumn {
-    label: String,
+impl Table {
+    /// From the cache if it can, and otherwise into `database` itself.
+    pub fn open(
+        database: &Connection,
+        entry: &Entry,
+        usage: &Usage,
+        waiter: &Waiter,
+    ) -> Result<Self, Error> {
+        let (storage, cache) = match cache::attach(database, entry, usage, waiter)? {
+            Some((storage, folder)) => (storage, Some(folder)),
+            None => (load(database, entry, waiter)?, None),
+        };
+        let (files, root) = (storage.files(database, MOST_FILES)?, entry.member.root());
+        let files = files.into_iter().map(|file| root.clone() + &file).collect();
+        Ok(Self { id: entry.id(), columns: storage.fields.columns(), storage, files, cache })
+    }
+
+    /// Makes the table known as `name`, with the indexes that suit the query.
+    pub fn publish(&self, database: &Connection, name: &str, usage: &Usage) -> Result<(), Error> {
+        let storage = &self.storage;
+        // The cache makes them in advance.
+        if self.cache.is_none() && indexes::is_by_key(storage, &self.columns, usage) {
+            indexes::index_keys(database, storage)?;
+        }
+        let field = |column: &Column| format!("c{} AS {}, ", column.field, quoted(&column.name));
+        Ok(database.execute_batch(&format!(
+            "CREATE TEMP VIEW {} AS
+            SELECT {}_file, _key, (SELECT body FROM {} WHERE number = _body) AS _record FROM {} {}",
+            quoted(name),
+            self.columns.iter().map(field).collect::<String>(),
+            storage.path("bodies"),
+            storage.path("rows"),
+            indexes::gate(storage, &self.columns, usage),
+        ))?)
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.columns.iter().map(|column| column.name.as_str()).chain(BUILT_IN)
+    }
+
+    /// For a result's column of this declared type, if that shows one of the table's unchanged.
+    pub fn presenter<'a>(
+        &self,
+        database: &'a Connection,
+        label: &str,
+    ) -> rusqlite::Result<Option<Presenter<'a>>> {
+        let Some(column) = label.strip_prefix(&self.storage.label("")) else { return Ok(None) };
+        let field = column.parse().ok().and_then(|index: usize| self.storage.fields.all.get(index));
+        let Some(field) = field else {
+            return Ok(Some(Presenter { is_json: true, ..Presenter::default() }));
+        };
+        let spellings = database.prepare(&format!(
+            "SELECT spelling FROM {} WHERE field = {column} AND digits = ? AND uses > 0 ORDER BY 1",
+            self.storage.path("spellings")
+        ))?;
+        Ok(Some(Presenter {
+            spellings: Some(spellings),
+            is_boolean: field.booleans > 0 && field.numbers == 0,
+            is_json: field.nested > 0 && field.texts == 0,
+        }))
+    }
+}
+
+fn load(database: &Connection, entry: &Entry, waiter: &Waiter) -> Result<Storage, Error> {
+    let mut storage = Storage::create(database)?;
+    let mut writer = Writer::new(database, &mut storage)?;
+    for record in waiter.each(entry.records(None)) {
+        writer.add(record?)?;
+    }
+    drop(writer);
+    Ok(storage)
+}
+
+/// The inverse of [`crate::fields::cell`], as far as a value's origin tells.
+#[derive(Default)]
+pub struct Presenter<'a> {
+    spellings: Option<Statement<'a>>,
     /// Whether SQLite's integers or texts stand for booleans or JSON.
     is_boolean: bool,
     is_json: bool,
 }
 
-impl Table {
-    pub fn load(
-        database: &mut Connection,
-        number: usize,
-        entry: &Entry,
-        records: impl Iterator<Item = Result<Record, Error>>,
-    ) -> Result<Self, Error> {
-        let mut table = Self {
-            id: entry.id(),
-            root: entry.member.root(),
-            storage: format!("#{number}"),
-            shape: Shape::default(),
-            files: BTreeSet::new(),
-        };
-        let (transaction, storage) = (database.transaction()?, quoted(&table.storage));
-        transaction.execute_batch(&format!(
-            "CREATE TABLE {storage} (_file, _key, _record '{}')",
-            table.label("record")
-        ))?;
-        {
-            let inserting = |fields| {
-                transaction.prepare(&format!(
-                    "INSERT INTO {storage} VALUES (?, ?, ?{})",
-                    ", ?".repeat(fields)
-                ))
-            };
-            let mut respell =
-                transaction.prepare("INSERT OR IGNORE INTO \"#spellings\" VALUES (?, ?, ?)")?;
-            let mut insert = inserting(0)?;
-            for record in records {
-                let Record { file, key, body } = record?;
-                let known = table.shape.columns.len();
-                // A record too deep to parse is still there, in `_record`.
-                let fields = serde_json::from_str(&body)
-                    .map(|json| table.shape.place(json))
-                    .unwrap_or_default();
-                let width = table.shape.columns.len();
-                for index in known..width {
-                    transaction.execute_batch(&format!(
-                        "ALTER TABLE {storage} ADD c{index} '{}'",
-                        table.label(index)
-                    ))?;
-                }
-                if width > known {
-                    insert = inserting(width)?;
-                }
-                if table.files.len() < MOST_FILES && table.files.last() != Some(&file) {
-                    table.files.insert(file.clone());
-                }
-                let mut row = vec![file.into(), key.into(), body.into()];
-                row.resize(BUILT_IN.len() + width, Value::Null);
-                for (index, field) in fields {
-                    if let Some((digits, spelling)) = odd_spelling(&field) {
-                        respell.execute((table.label(index), digits, spelling))?;
-                    }
-                    row[BUILT_IN.len() + index] = cell(field);
-                }
-                insert.execute(params_from_iter(row))?;
-            }
-        }
-        transaction.commit()?;
-        Ok(table)
-    }
-
-    /// Makes the table known as `name`.
-    pub fn publish(&self, database: &Connection, name: &str) -> Result<(), Error> {
-        let fields = self
-            .shape
-            .columns
-            .iter()
-            .enumerate()
-            .map(|(index, column)| format!("c{index} AS {}", quoted(&column.name)));
-        let columns = fields.chain(BUILT_IN.map(String::from)).collect::<Vec<_>>().join(", ");
-        Ok(database.execute_batch(&format!(
-            "CREATE VIEW {} AS SELECT {columns} FROM {}",
-            quoted(name),
-            quoted(&self.storage)
-        ))?)
-    }
-
-    /// With BLOB in a column's type, SQLite converts none of its values.
-    fn label(&self, column: impl std::fmt::Display) -> String {
-        format!("BLOB {} {column}", self.storage)
-    }
-
-    pub fn origin_of(&self, label: &str) -> Option<SourceColumn> {
-        let types: &[&str] = match label.strip_prefix(&self.label(""))? {
-            "record" => &["json"],
-            index => &self.shape.columns.get(index.parse::<usize>().ok()?)?.types,
-        };
-        let only = |wanted, rival| types.contains(&wanted) && !types.contains(&rival);
-        Some(SourceColumn {
-            label: label.into(),
-            is_boolean: only("boolean", "number"),
-            is_json: only("json", "text"),
-        })
-    }
-}
-
-impl SourceColumn {
+impl Presenter<'_> {
     /// For a column that may hold other values too.
     pub fn mixed(self) -> Self {
         Self { is_boolean: false, is_json: false, ..self }
     }
-}
 
-/// How a number prints and how it was written, if those differ.
-fn odd_spelling(field: &Json) -> Option<(String, &str)> {
-    let spelling = field.as_number()?.as_str();
-    if !(spelling.contains(['e', 'E']) || spelling.contains('.') && spelling.ends_with('0')) {
-        return None;
-    }
-    Some((number::spell((&number::from_json(spelling)).into())?, spelling))
-}
-
-pub fn cell(json: Json) -> Value {
-    match json {
-        Json::Null => Value::Null,
-        Json::Bool(truth) => truth.into(),
-        Json::Number(digits) => number::from_json(digits.as_str()),
-        Json::String(text) => text.into(),
-        nested => nested.to_string().into(),
-    }
-}
-
-/// The inverse of [`cell`], as far as a value's origin tells.
-pub struct Presenter<'a> {
-    spellings: Statement<'a>,
-}
-
-impl<'a> Presenter<'a> {
-    pub fn new(database: &'a Connection) -> rusqlite::Result<Self> {
-        let sql = "SELECT spelling FROM \"#spellings\" WHERE label = ? AND digits = ?";
-        Ok(Self { spellings: database.prepare(sql)? })
-    }
-
-    pub fn show(
-        &mut self,
-        value: ValueRef,
-        origin: Option<&SourceColumn>,
-    ) -> rusqlite::Result<Json> {
-        Ok(match (value, number::spell(value), origin) {
-            (ValueRef::Integer(truth), _, Some(SourceColumn { is_boolean: true, .. })) => {
-                (truth != 0).into()
-            }
-            (_, Some(mut digits), origin) => {
-                if let Some(SourceColumn { label, .. }) = origin {
-                    let spelling = self.spellings.query_row((label, &digits), |row| row.get(0));
+    pub fn show(&mut self, value: ValueRef) -> rusqlite::Result<Json> {
+        Ok(match (value, number::spell(value)) {
+            (ValueRef::Integer(truth), _) if self.is_boolean => (truth != 0).into(),
+            (_, Some(mut digits)) => {
+                if let Some(spellings) = &mut self.spellings {
+                    let spelling = spellings.query_row([&digits], |row| row.get(0));
                     digits = spelling.optional()?.unwrap_or(digits);
                 }
                 digits.parse().map_or_else(|_| digits.into(), Json::Number)
             }
-            (ValueRef::Text(text), _, Some(SourceColumn { is_json: true, .. }))
-                if let Ok(json) = serde_json::from_slice(text) =>
+            (ValueRef::Text(text), _)
+                if self.is_json
+                    && let Ok(json) = serde_json::from_slice(text) =>
             {
                 json
             }
-            (ValueRef::Text(text), ..) => String::from_utf8_lossy(text).into(),
-            (ValueRef::Blob(bytes), ..) => hex::encode(bytes).into(),
+            (ValueRef::Text(text), _) => String::from_utf8_lossy(text).into(),
+            (ValueRef::Blob(bytes), _) => hex::encode(bytes).into(),
             _ => Json::Null,
         })
     }

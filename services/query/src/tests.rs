@@ -31,7 +31,11 @@ impl Source for Fixed {
         self.1.lock().unwrap().push(dataset.into());
         let (_, bodies) = self.0.iter().find(|(name, _)| *name == dataset).unwrap();
         let record = move |body: &String| {
-            Ok(Record { file: format!("data/{dataset}.jsonl"), key: None, body: body.clone() })
+            Ok(Record {
+                file: format!("data/{dataset}.jsonl"),
+                body: body.clone(),
+                ..Record::default()
+            })
         };
         stream::iter(bodies).map(record).boxed()
     }
@@ -297,6 +301,7 @@ async fn a_runaway_query_is_stopped_and_the_next_one_works() {
 #[test]
 fn the_authorizer_refuses_without_help_from_the_parser() {
     let mut database = guard::open().unwrap();
+    database.execute_batch("CREATE TABLE kept (a); COMMIT").unwrap();
     guard::Guard::new(Duration::from_secs(60), Default::default()).post(&mut database).unwrap();
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("out.db");
@@ -306,7 +311,7 @@ fn the_authorizer_refuses_without_help_from_the_parser() {
         &format!("SELECT load_extension('{}')", file.display()),
         "PRAGMA temp_store = 2",
         "CREATE TABLE t (a)",
-        "DELETE FROM \"#spellings\"",
+        "DELETE FROM kept",
         "SELECT * FROM pragma_database_list",
     ] {
         let error = database.execute_batch(sql).unwrap_err().to_string();

@@ -317,6 +317,8 @@ BEGIN
     removed := v_done.removed;
     rewritten := rewritten || v_done.rewritten;
 
+    UPDATE collections SET confirmed_removals = confirmed_removals + 1
+    WHERE id IN (SELECT collection FROM held_rows WHERE removal = p.id AND body IS NOT NULL);
     -- A record with no key that is listed again only takes its new place.
     WITH entries AS (
         SELECT ctid AS stored, collection, body_digest(body) AS digest, file, position FROM records

@@ -226,8 +226,9 @@ const RECORDS: [&str; 2] =
 #[async_trait]
 impl Source for Data {
     fn records<'a>(&'a self, _: &'a str, _: Option<u32>) -> Records<'a> {
-        let record =
-            |body: &str| Ok(Record { file: "data/t.jsonl".into(), key: None, body: body.into() });
+        let record = |body: &str| {
+            Ok(Record { file: "data/t.jsonl".into(), body: body.into(), ..Record::default() })
+        };
         futures::stream::iter(RECORDS.map(record)).boxed()
     }
 

@@ -2,11 +2,12 @@
 
 use std::io::{self, BufWriter, Stdout, Write};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::anyhow;
 use errand_connector::text::plain;
 use errand_query::{Csv, Engine, Error, Sink, TableSummary, everything};
-use errand_store::Instance;
+use errand_store::{Instance, Store};
 use errand_worker::data::{StoredData, StoredSources};
 use serde_json::Value;
 
@@ -19,6 +20,7 @@ const ROWS_MEASURED: usize = 1000;
 const BYTES_MEASURED: usize = 1 << 20;
 /// A longer value is printed whole, and pushes the rest of its row along.
 const WIDEST: usize = 80;
+const SWEEP_EVERY: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -70,6 +72,17 @@ pub async fn query(session: &Session, args: Args, output: Output) -> Status {
         Err(Error::Query(problem)) => Err(exit::invalid(problem)),
         Err(Error::Data(problem)) => Err(anyhow!(problem)),
         Err(Error::Sink(error)) => Err(error.into()),
+    }
+}
+
+/// Every role does this for its own home, which a purge on another host cannot reach.
+pub async fn sweep_cache(store: Store) {
+    let sources = StoredSources::new(store, everything());
+    loop {
+        if let Err(error) = errand_query::cache::sweep(&sources).await {
+            tracing::debug!(%error, "cannot sweep the query cache");
+        }
+        tokio::time::sleep(SWEEP_EVERY).await;
     }
 }
 

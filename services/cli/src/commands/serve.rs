@@ -103,6 +103,7 @@ pub async fn serve(session: &Session, roles: Roles) -> Status {
         tracing::error!("cannot publish connectors: {error:#}");
     }
     published.cancel();
+    tokio::spawn(stop.clone().run_until_cancelled_owned(super::query::sweep_cache(store.clone())));
     if roles.worker {
         tasks.spawn(errand_worker::run(
             store.clone(),

@@ -46,7 +46,8 @@ pub const HOME_ENTRIES: [&str; 12] = [
 ];
 const STATE: &str = "state";
 /// The rest of what Errand keeps in the home.
-pub const NOT_BACKED_UP: [&str; 2] = ["postgres", errand_sandbox::BROWSER_FOLDER];
+pub const NOT_BACKED_UP: [&str; 3] =
+    ["postgres", errand_query::cache::FOLDER, errand_sandbox::BROWSER_FOLDER];
 
 #[derive(Serialize, Deserialize)]
 pub struct Label {

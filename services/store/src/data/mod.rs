@@ -3,6 +3,7 @@
 mod browsing;
 mod change_cursor;
 mod changes;
+mod copies;
 mod domains;
 mod files;
 mod import_files;
@@ -17,6 +18,7 @@ mod staging;
 pub use self::browsing::{Entry, PlacedRecord, RecordPage};
 pub use self::change_cursor::ChangeCursor;
 pub use self::changes::{ChangeKind, ChangePage, DatasetRef, LogPage, MOST_CHANGES, RecordChange};
+pub use self::copies::{DatasetMark, TouchedRecord};
 pub use self::domains::FeedEntry;
 pub use self::files::{MirrorFile, Piece};
 pub use self::import_files::{ImportFile, ImportFileId, with_digest};

@@ -6,7 +6,9 @@ use crate::{Error, Instance, MirrorFile, Result, Store};
 
 #[derive(Debug, sqlx::FromRow)]
 pub struct FiledRecord {
+    pub id: String,
     pub path: String,
+    pub position: i64,
     pub key: Option<String>,
     pub body: String,
 }
@@ -95,7 +97,9 @@ impl Store {
         limit: Option<i64>,
     ) -> impl Stream<Item = Result<FiledRecord>> + Unpin + 'a {
         sqlx::query_as(
-            "SELECT f.path, r.key, r.body FROM (
+            "SELECT record_id(r.collection, r.key, coalesce(r.revision, r.position)) AS id, f.path,
+                r.position, r.key, r.body
+            FROM (
                 SELECT r.* FROM collections c JOIN records r ON r.collection = c.id
                 WHERE (c.connector, c.instance, c.dataset) = ($1, $2, $3) AND r.file IS NOT NULL
                 LIMIT $4

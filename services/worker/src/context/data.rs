@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use errand_query::{File, Filter, Record, Records, Schema, Source, Sources, Take};
-use errand_store::{Error, Instance, Store};
+use errand_query::{ChangeLog, File, Filter, Record, Records, Schema, Source, Sources, Take};
+use errand_store::{Error, FiledRecord, Instance, Store};
 use futures::{StreamExt, TryStreamExt};
+
+use super::dataset_log::DatasetLog;
 
 /// Every instance, as far as a filter lets it be read.
 pub struct StoredSources {
@@ -75,9 +77,20 @@ impl Source for StoredData {
     fn records<'a>(&'a self, dataset: &'a str, most: Option<u32>) -> Records<'a> {
         let records = self.store.filed_records(&self.instance, dataset, most.map(i64::from));
         records
-            .map_ok(|record| Record { file: record.path, key: record.key, body: record.body })
+            .map_ok(|FiledRecord { id, path: file, position, key, body }| Record {
+                id,
+                file,
+                position,
+                key,
+                body,
+            })
             .map_err(message)
             .boxed()
+    }
+
+    fn log(&self, dataset: &str) -> Option<Box<dyn ChangeLog>> {
+        let (store, instance) = (self.store.clone(), self.instance.clone());
+        Some(Box::new(DatasetLog { store, instance, dataset: dataset.into() }))
     }
 
     async fn documents(&self) -> Result<Vec<String>, String> {

@@ -3,6 +3,7 @@
 mod browsing;
 pub(crate) mod calls;
 pub mod data;
+mod dataset_log;
 pub(crate) mod event_writer;
 mod import_file;
 mod llm;
