@@ -91,3 +91,26 @@ CREATE TYPE record_change AS (
     is_backfill boolean,
     logged_at timestamptz
 );
+
+ALTER TYPE run_writes ADD ATTRIBUTE source text, ADD ATTRIBUTE is_resync boolean;
+
+-- The few records of each of several runs, for one collection, no two with the same key.
+CREATE TYPE small_writes AS (
+    connector text,
+    instance text,
+    dataset text,
+    partition text,
+    source text,
+    is_event boolean,
+    paths text[],
+    -- An element for each run.
+    runs bigint[],
+    claims uuid[],
+    began timestamptz[],
+    -- An element for each record. `writers` index `runs`, and `places` index `paths`.
+    writers integer[],
+    keys text[],
+    versions text[],
+    places integer[],
+    bodies text[]
+);

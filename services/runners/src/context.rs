@@ -20,6 +20,10 @@ pub struct Commit {
     pub snapshots: Vec<(String, String)>,
     /// A cursor's name and new value. Null removes it.
     pub cursor: Option<(String, Value)>,
+    /// Names what the run reads, if it is a sync.
+    pub source: Option<String>,
+    /// It reads everything again, because its cursor was reset or has expired.
+    pub is_resync: bool,
 }
 
 /// What a context may need to know about a request.

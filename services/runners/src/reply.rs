@@ -209,6 +209,10 @@ fn document(
     {
         return Ok((Reply { is_packed: true, ..Reply::json(value) }, packer.weight()));
     }
+    // This has been weighed, and is known to be UTF-8, so neither is done again.
+    if weight <= MAX_WEIGHT {
+        return Ok((Reply::json(serde_json::from_str(text)?), weight));
+    }
     Ok((Reply::json(json::from_slice(text.as_bytes(), MAX_WEIGHT)?), weight))
 }
 

@@ -26,7 +26,10 @@ BEGIN
     WITH moved AS (DELETE FROM ONLY staged_batches WHERE (run, pass) = (p_run, p_pass) RETURNING *)
     INSERT INTO saved_batches TABLE moved;
     -- A run that gets further is not what killed its earlier workers.
-    v_advanced := FOUND;
+    v_advanced := FOUND OR EXISTS (
+        SELECT FROM saved_batches
+        WHERE (run, pass, number) = (p_run, p_pass, p_batches - 1) AND early_base IS NOT NULL
+    ) AND NOT EXISTS (SELECT FROM saved_progress WHERE (run, pass) = (p_run, p_pass));
     WITH held AS (
         UPDATE run_data SET progress = p_progress,
             suspicion = CASE WHEN v_advanced THEN 0 ELSE suspicion END

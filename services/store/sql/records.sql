@@ -6,14 +6,13 @@
 --   that moves a cursor, since a record that it skipped would never be fetched again.
 -- - is_event: it updates `as_of` of an unchanged record too, which costs too much for a listing.
 
--- Moves a pass's staged batches into the store, in order.
+-- Moves a pass's staged batches into the store, in order. The caller holds `instance_lock`.
 CREATE OR REPLACE FUNCTION staged_apply(
     p_connector text, p_instance text, p_run bigint, p_pass uuid, p_snapshots snapshot[],
-    p_order write_order, p_is_backfill boolean DEFAULT false
+    p_order write_order, p_is_backfill boolean
 ) RETURNS tally LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 DECLARE
     MOST_FILES_LISTED CONSTANT integer := 100;
-    v_since bigint := nextval('batch_numbers');
     v_tally tally := ROW(0, 0, 0, '{}', false);
     v_early saved_batches;
     v_batch record;
@@ -25,7 +24,6 @@ DECLARE
     v_grown integer[];
     v_rewritten integer[];
 BEGIN
-    PERFORM instance_lock(p_connector, p_instance);
     v_early := staged_check_early(p_run, p_pass);
     IF v_early.early_base IS NOT NULL THEN
         INSERT INTO collections (id, connector, instance, dataset, partition)
@@ -95,21 +93,21 @@ BEGIN
     v_tally.files := ARRAY(
         SELECT unnest(v_tally.files) UNION SELECT path FROM files WHERE id = ANY (v_rewritten)
         ORDER BY 1 LIMIT MOST_FILES_LISTED);
-    PERFORM changes_publish(v_since);
     RETURN v_tally;
 END $$;
 
 -- Applies and logs records of one collection, no two with the same key. p_places index p_files; an
 -- entry with neither a place nor a key is skipped. p_runs has each entry's run, or one for all, and
 -- p_as_ofs each entry's time, or none. Returns the run of each record that it added, updated or
--- removed, the files that grew, and those that must be rewritten.
+-- removed; the files that grew, and those that must be rewritten; and each file that a record left,
+-- with that record's run.
 --
 -- Nothing here joins `records`: a join planned while the table was small turns quadratic.
 CREATE OR REPLACE FUNCTION records_apply(
     p_collection integer, p_keys text[], p_versions text[], p_places integer[], p_bodies text[],
     p_files integer[], p_base bigint, p_runs bigint[], p_as_ofs timestamptz[], p_order write_order,
     p_is_backfill boolean, OUT added bigint[], OUT updated bigint[], OUT removed bigint[],
-    OUT grown integer[], OUT rewritten integer[]
+    OUT grown integer[], OUT rewritten integer[], OUT left_files integer[], OUT left_by bigint[]
 ) LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     v_log record;
@@ -168,6 +166,8 @@ BEGIN
         array_agg(run) FILTER (WHERE file IS NULL) AS removed,
         array_agg(DISTINCT file) FILTER (WHERE file IS NOT NULL) AS grown,
         array_agg(DISTINCT old_file) FILTER (WHERE old_file IS NOT NULL) AS rewritten,
+        array_agg(old_file) FILTER (WHERE old_file <> coalesce(file, 0)) AS left_files,
+        array_agg(run) FILTER (WHERE old_file <> coalesce(file, 0)) AS left_by,
         array_agg(run) FILTER (WHERE is_change AND cardinality(p_runs) > 1) AS runs,
         array_agg(key) FILTER (WHERE is_change) AS keys,
         array_agg(CASE WHEN file IS NOT NULL THEN revision END) FILTER (WHERE is_change)
@@ -180,6 +180,8 @@ BEGIN
     removed := coalesce(v_log.removed, '{}');
     grown := coalesce(v_log.grown, '{}');
     rewritten := coalesce(v_log.rewritten, '{}');
+    left_files := v_log.left_files;
+    left_by := v_log.left_by;
     IF v_log.keys IS NOT NULL THEN
         PERFORM changes_log(p_collection, p_base, coalesce(v_log.runs, p_runs), p_is_backfill,
             v_log.keys, v_log.revisions,

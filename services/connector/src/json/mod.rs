@@ -33,13 +33,14 @@ pub enum Error {
 
 /// About how many bytes of memory `json` takes once it is parsed.
 pub fn weight(json: &[u8]) -> usize {
-    let (mut weight, mut in_string, mut is_escaped) = (json.len(), false, false);
-    for &byte in json {
+    let (mut weight, mut bytes) = (json.len(), json.iter());
+    while let Some(byte) = bytes.next() {
         match byte {
-            _ if is_escaped => is_escaped = false,
-            b'"' => in_string = !in_string,
-            b'\\' => is_escaped = in_string,
-            _ if in_string => {}
+            b'"' => {
+                while bytes.find(|byte| matches!(byte, b'"' | b'\\')) == Some(&b'\\') {
+                    bytes.next();
+                }
+            }
             b',' => weight += VALUE_WEIGHT,
             b':' => weight += KEY_WEIGHT,
             b'[' | b'{' => weight += CONTAINER_WEIGHT,

@@ -3,6 +3,7 @@
 
 mod cursor;
 mod results;
+mod source;
 mod writer;
 
 use errand_connector::expr::{Scope, Variable};
@@ -55,6 +56,9 @@ pub(crate) struct State {
     /// Records with no key cannot be matched up, so reading them again must replace them.
     replaces_keyless: bool,
     has_checkpointed: bool,
+    /// The partition that a skill with no cursor syncs.
+    #[serde(default)]
+    synced_partition: Option<String>,
     snapshots: Vec<(String, String)>,
     /// A page of a listing was missing, so unseen records may still exist.
     has_gap: bool,
@@ -78,6 +82,8 @@ impl<'a> Collector<'a> {
             let name = cursor.resolve(scope)?;
             let saved = context.cursor(&name).await?;
             collector.load_cursor(name, saved)?;
+        } else {
+            collector.state.synced_partition = source::synced_partition(job, scope);
         }
         Ok(collector)
     }
@@ -242,6 +248,12 @@ impl<'a> Collector<'a> {
         Commit {
             snapshots: if state.has_gap { Vec::new() } else { state.snapshots.clone() },
             cursor: state.cursor_name.clone().filter(|_| has_moved).map(|name| (name, cursor)),
+            source: source::name(
+                self.job,
+                state.cursor_name.as_deref(),
+                state.synced_partition.as_deref(),
+            ),
+            is_resync: state.replaces_keyless,
         }
     }
 

@@ -3,6 +3,7 @@
 
 mod content;
 mod disk;
+mod pacing;
 mod sync;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use errand_store::{MirrorFile, Signal, Store};
 
+use self::pacing::Pacing;
 use crate::duty::{POLL, repeat};
 use crate::{Home, seal};
 
@@ -34,7 +36,7 @@ pub(crate) async fn run(store: Store, home: Home) {
     // A folder that has just been published may have come without its data.
     let mut published = store.subscribe(Signal::Published);
     published.mark_changed();
-    let mut last_pass = Duration::ZERO;
+    let (mut last_pass, mut pacing) = (Duration::ZERO, Pacing::default());
     repeat("mirror files", Some(store.subscribe(Signal::Finished)), async || {
         // After a long pass it waits longer, so that more commits share the next one.
         tokio::time::sleep((4 * last_pass).clamp(SHORTEST_DELAY, POLL)).await;
@@ -42,7 +44,7 @@ pub(crate) async fn run(store: Store, home: Home) {
         seal(&store, &home).await?;
         let is_published = published.borrow_and_update().has_changed();
         let extent = if is_published { Extent::Checked } else { Extent::Changed };
-        mirror(&store, &home, None, extent).await?;
+        mirror_paced(&store, &home, None, extent, &mut pacing).await?;
         last_pass = began.elapsed();
         Ok(POLL)
     })
@@ -57,8 +59,18 @@ pub async fn mirror(
     connector: Option<&str>,
     extent: Extent,
 ) -> anyhow::Result<usize> {
+    mirror_paced(store, home, connector, extent, &mut Pacing::default()).await
+}
+
+async fn mirror_paced(
+    store: &Store,
+    home: &Home,
+    connector: Option<&str>,
+    extent: Extent,
+    pacing: &mut Pacing,
+) -> anyhow::Result<usize> {
     let _lock = home.lock("mirror").await?;
-    let mut pass = MirrorPass { store, home, connector, written: 0, failure: None };
+    let mut pass = MirrorPass { store, home, connector, pacing, written: 0, failure: None };
     if extent != Extent::Rebuilt {
         pass.changed_files().await?;
     }
@@ -72,6 +84,7 @@ struct MirrorPass<'a> {
     store: &'a Store,
     home: &'a Home,
     connector: Option<&'a str>,
+    pacing: &'a mut Pacing,
     written: usize,
     failure: Option<anyhow::Error>,
 }
@@ -119,7 +132,7 @@ impl MirrorPass<'_> {
         if !folder.is_dir() {
             return;
         }
-        let synced = sync::sync(self.store, &folder, &mut file, rebuild).await;
+        let synced = sync::sync(self.store, &folder, &mut file, rebuild, self.pacing).await;
         match synced.with_context(|| format!("cannot write {}", folder.join(&file.path).display()))
         {
             Ok(wrote) => self.written += usize::from(wrote),

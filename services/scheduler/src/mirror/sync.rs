@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::content;
 use super::disk::{self, Checksum, Tally};
+use super::pacing::Pacing;
 
 /// What the mirror last wrote, kept in the database.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -52,6 +53,7 @@ pub(super) async fn sync(
     folder: &Path,
     file: &mut MirrorFile,
     rebuild: bool,
+    pacing: &mut Pacing,
 ) -> anyhow::Result<bool> {
     let path = folder.join(&file.path);
     let note = Note::of(file);
@@ -73,9 +75,15 @@ pub(super) async fn sync(
         {
             append(store, &path, file, note).await?
         }
+        // It stays stale, so a later pass comes back to it.
+        _ if is_intact && !rebuild && pacing.holds_back(file.id) => return Ok(false),
         note => {
             disk::make_way(folder, &file.path)?;
             rewrite(store, &path, file, note.unwrap_or_default(), is_intact && !rebuild).await?;
+            // A file's first writing does not count, so that its first update is prompt.
+            if is_intact {
+                pacing.note_rewrite(file.id, disk::stamp(&path).map_or(0, |(length, _)| length));
+            }
         }
     }
     Ok(true)

@@ -13,6 +13,7 @@ mod reading;
 pub(crate) mod records;
 mod removals;
 mod render;
+pub(crate) mod small_writes;
 mod staging;
 
 pub use self::browsing::{Entry, PlacedRecord, RecordPage};
@@ -27,4 +28,5 @@ pub use self::originals::Original;
 pub use self::reading::{FileSize, FiledRecord};
 pub use self::records::{Cursor, RecordFilter, StoredRecord};
 pub use self::removals::HeldRemoval;
+pub use self::small_writes::is_small_write;
 pub use self::staging::Pass;

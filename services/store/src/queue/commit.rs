@@ -1,12 +1,15 @@
 //! The one commit that ends an attempt or makes a checkpoint.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use errand_connector::Changes;
 use serde_json::Value;
 use uuid::Uuid;
 
 use crate::batch::Batch;
 use crate::data::records::cursor_label;
+use crate::data::small_writes::{SmallWrite, SmallWritesRow, body_bytes};
 use crate::queue::enqueue;
 use crate::{Claim, Claimed, Error, NewRun, Pass, Result, RunId, State, Store, Time};
 
@@ -21,6 +24,13 @@ pub struct Writes {
     pub cursor: Option<(String, Value)>,
     /// What to show instead of a cursor that holds a credential.
     pub redacted_cursor: Option<Value>,
+    /// What a sync reads. Until one of its runs has succeeded, its changes are backfill.
+    pub source: Option<String>,
+    /// It reads everything again, so its changes are backfill again.
+    pub is_resync: bool,
+    /// The pass's only batch, if it is small and was not staged. There is then no cursor to save,
+    /// and no snapshot.
+    pub unstaged: Option<Changes>,
 }
 
 pub enum Transition {
@@ -78,6 +88,7 @@ pub struct Completion {
 pub struct CompletionRow {
     outcome: CompletionColumns,
     writes: Option<WritesRow>,
+    small_write: Option<Arc<SmallWrite>>,
     followers: Vec<NewRun>,
 }
 
@@ -119,6 +130,8 @@ struct WritesRow {
     cursor_name: Option<String>,
     cursor_value: Option<String>,
     cursor_sealed: Option<Vec<u8>>,
+    source: Option<String>,
+    is_resync: bool,
 }
 
 #[derive(Clone, sqlx::Type)]
@@ -157,7 +170,7 @@ impl Transition {
 impl CompletionRow {
     /// Finishes that write take their instance's lock, so a batch must not mix them with others.
     pub fn writes(&self) -> bool {
-        self.writes.is_some()
+        self.writes.is_some() || self.small_write.is_some()
     }
 }
 
@@ -188,7 +201,8 @@ impl Store {
             removed: None,
             files: None,
         };
-        let mut finish = CompletionRow { outcome, writes: None, followers: Vec::new() };
+        let mut finish =
+            CompletionRow { outcome, writes: None, small_write: None, followers: Vec::new() };
         let row = &mut finish.outcome;
         let mut wait = |reason, delay: Duration, progress: Option<Vec<u8>>| {
             row.progress = progress.map(|progress| self.seal_progress(id, &progress));
@@ -209,11 +223,19 @@ impl Store {
             Transition::Failed { .. } => row.state = State::Failed,
             Transition::Uncertain { .. } => row.state = State::Uncertain,
             Transition::Cancelled => row.state = State::Cancelled,
-            Transition::Succeeded { result, pass, writes, followers } => {
+            Transition::Succeeded { result, pass, mut writes, followers } => {
                 (row.state, row.result) = (State::Succeeded, Some(result.to_string()));
-                let has_writes =
-                    pass.batches > 0 || writes.cursor.is_some() || !writes.snapshots.is_empty();
-                finish.writes = has_writes.then(|| self.writes_row(run, pass, &writes));
+                if let Some(changes) = writes.unstaged.take() {
+                    let (instance, source) = (run.address.instance.clone(), writes.source.take());
+                    let write = SmallWrite { claim: run.claim, instance, pass, source, changes };
+                    finish.small_write = Some(Arc::new(write));
+                } else if pass.batches > 0
+                    || writes.cursor.is_some()
+                    || writes.source.is_some()
+                    || !writes.snapshots.is_empty()
+                {
+                    finish.writes = Some(self.writes_row(run, pass, &writes));
+                }
                 finish.followers = followers;
             }
         }
@@ -266,6 +288,8 @@ impl Store {
             cursor_value: cursor
                 .map(|(_, value)| writes.redacted_cursor.as_ref().unwrap_or(value).to_string()),
             cursor_sealed: cursor.filter(|_| writes.redacted_cursor.is_some()).map(seal),
+            source: writes.source.clone(),
+            is_resync: writes.is_resync,
         }
     }
 }
@@ -275,14 +299,25 @@ impl Batch for CompletionRow {
 
     fn bytes(&self) -> usize {
         self.outcome.result.as_ref().map_or(0, String::len)
+            + self.small_write.as_ref().map_or(0, |write| body_bytes(&write.changes))
     }
 
     async fn commit(store: &Store, finishes: &[Self]) -> Result<Vec<bool>> {
-        let outcomes: Vec<CompletionColumns> =
-            finishes.iter().map(|finish| finish.outcome.clone()).collect();
-        let writes: Vec<WritesRow> =
-            finishes.iter().filter_map(|finish| finish.writes.clone()).collect();
-        let query = sqlx::query_scalar("SELECT runs_finish($1, $2)").bind(outcomes).bind(writes);
+        // Small writes come first. Those to one collection go together, and keep their order.
+        let mut sorted = Vec::from_iter(finishes);
+        sorted.sort_by_key(|&finish| {
+            let changes = finish.small_write.as_ref().map(|write| &write.changes);
+            let target = changes.map(|changes| (&changes.dataset, &changes.partition));
+            (target.is_none(), finish.writes.is_none(), target)
+        });
+        let outcomes = Vec::from_iter(sorted.iter().map(|finish| finish.outcome.clone()));
+        let writes = Vec::from_iter(sorted.iter().filter_map(|finish| finish.writes.clone()));
+        let small =
+            Vec::from_iter(sorted.iter().filter_map(|finish| finish.small_write.as_deref()));
+        let query = sqlx::query_scalar("SELECT runs_finish($1, $2, $3)")
+            .bind(outcomes)
+            .bind(writes)
+            .bind(SmallWritesRow::groups(&small));
         let held_of = |mut ended: Vec<RunId>| -> Vec<bool> {
             ended.sort_unstable();
             finishes.iter().map(|finish| ended.binary_search(&finish.outcome.run).is_ok()).collect()

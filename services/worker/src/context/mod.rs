@@ -84,14 +84,19 @@ impl<'a> RunContext<'a> {
         self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Runs the skill between its hooks, until all that it found is staged.
+    /// Runs the skill between its hooks, until all that it found is staged or can go unstaged.
     pub async fn work(&self, job: &Job<'_>) -> Result<Done, Suspended> {
         let ended = tokio::select! {
             biased;
             ended = self.run_between_hooks(job) => ended,
             never = self.keep_noting_progress() => match never {},
         };
-        self.stager.settle().await?;
+        let has_only_records = ended
+            .as_ref()
+            .is_ok_and(|done| done.commit.cursor.is_none() && done.commit.snapshots.is_empty());
+        if !(has_only_records && self.stager.has_all_of(self.pass())) {
+            self.stager.settle().await?;
+        }
         self.note_redactions().await?;
         ended
     }
@@ -115,7 +120,7 @@ impl<'a> RunContext<'a> {
     }
 
     /// A cursor that holds a credential is sealed, and shown redacted.
-    pub fn writes(&self, Commit { snapshots, cursor }: Commit) -> Writes {
+    pub fn writes(&self, Commit { snapshots, cursor, source, is_resync }: Commit) -> Writes {
         let redacted = cursor.as_ref().and_then(|(_, value)| {
             Some(self.secrets().sensitive.value(value)).filter(|redacted| redacted != value)
         });
@@ -123,7 +128,16 @@ impl<'a> RunContext<'a> {
         let snapshot_inputs = inputs
             .and_then(Result::ok)
             .and_then(|inputs| self.definition.skill.unpartitioned_inputs(&inputs));
-        Writes { snapshots, snapshot_inputs, cursor, redacted_cursor: redacted }
+        let unstaged = self.stager.take_unstaged();
+        Writes {
+            snapshots,
+            snapshot_inputs,
+            cursor,
+            redacted_cursor: redacted,
+            source,
+            is_resync,
+            unstaged,
+        }
     }
 
     /// Records that a write which must not be repeated is about to be sent.
