@@ -59,7 +59,15 @@ impl Control {
         self.seal().await?;
         let written = errand_scheduler::mirror(&self.store, &self.home, connector, extent).await?;
         errand_scheduler::put_away(&self.store, &self.home).await?;
+        self.update_views().await;
         Ok(written)
+    }
+
+    /// A failure is no reason to fail a command, and `errand views` explains it.
+    async fn update_views(&self) {
+        if let Err(error) = self.store.update_views(false).await {
+            tracing::debug!(%error, "cannot update the views");
+        }
     }
 
     /// Seals the audit log. An open transaction delays that until it commits, so this retries.

@@ -16,6 +16,7 @@ mod retention;
 mod sealer;
 mod submissions;
 mod sweeper;
+mod views;
 
 use errand_store::Store;
 use tokio_util::sync::CancellationToken;
@@ -46,5 +47,6 @@ pub async fn run(
     duties.spawn(move |(store, home)| retention::run(store, home, retention));
     duties.spawn(|(store, _)| submissions::run(store));
     duties.spawn(|(store, _)| sweeper::run(store));
+    duties.spawn(|(store, _)| views::run(store));
     duties.join().await;
 }

@@ -20,6 +20,7 @@ mod secrets;
 mod signals;
 mod spend;
 mod time;
+mod views;
 mod writable;
 
 use std::sync::Arc;
@@ -39,6 +40,7 @@ pub use secrets::*;
 pub use signals::Signal;
 pub use spend::*;
 pub use time::Time;
+pub use views::{Reader, ReaderLogin, View};
 
 /// A handle on the database. Cheap to clone.
 #[derive(Clone)]

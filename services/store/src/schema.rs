@@ -1,5 +1,5 @@
-//! The schema `errand`, which holds everything that Errand makes in a database. The rest of the
-//! database may be an application's, and is never changed.
+//! The schema `errand`, which holds everything that Errand makes in a database but its `views`.
+//! The rest of the database may be an application's, and is never changed.
 
 use std::collections::BTreeSet;
 

@@ -34,6 +34,7 @@ mod serve;
 mod spending;
 mod update;
 mod validate;
+mod views;
 mod waiting;
 
 use std::path::PathBuf;
@@ -100,6 +101,11 @@ pub enum Command {
     Records(data::RecordsArgs),
     /// Ask your data a question in SQL, with exact decimals
     Query(query::Args),
+    /// List the views of your data in Postgres, or let a role read them
+    Views {
+        #[command(subcommand)]
+        command: Option<views::Command>,
+    },
     /// Ask a model about a connector's data
     Chat(chat::Args),
     /// Show what models have cost, against the budgets
@@ -283,6 +289,7 @@ impl Command {
             Self::Hooks { connector } => connectors::hooks(session, connector, output).await,
             Self::Records(args) => data::records(session, args, output).await,
             Self::Query(args) => query::query(session, args, output).await,
+            Self::Views { command } => views::views(session, command, output).await,
             Self::Chat(args) => chat::chat(session, args, output).await,
             Self::Usage(args) => spending::usage(session, args, output).await,
             Self::Budget(args) => spending::budget(session, args, output).await,

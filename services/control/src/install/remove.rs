@@ -64,6 +64,7 @@ async fn purge(
     control.seal().await?;
     let _lock = control.home.lock_all().await?;
     control.store.purge(instance, &control.actor).await?;
+    control.update_views().await;
     errand_query::cache::forget(&control.home.path, &instance.connector, &instance.name)?;
     let own = (!instance.name.is_empty()).then(|| format!("@{}", instance.name));
     for folder in paths.all_kept().into_iter().chain(own.as_ref().map(|_| paths.live.clone())) {

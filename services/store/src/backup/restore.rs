@@ -49,6 +49,7 @@ impl<'a> Restore<'a> {
         let mut transaction = connection.begin().await?;
         schema::prepare(&mut transaction).await?;
         refuse_if_used(&mut transaction).await?;
+        crate::views::detach(&mut transaction).await?;
         schema::clear(&mut transaction).await?;
         schema::migrate_to(&mut transaction, &layout.migrations).await?;
 
@@ -118,6 +119,7 @@ impl<'a> Restore<'a> {
         .execute(&mut *connection)
         .await?;
         schema::upgrade(connection).await?;
+        crate::views::attach(connection).await?;
 
         refuse_paths_that_lead_out(connection).await?;
         let uncertain = in_doubt::hold_writes(connection, actor).await?;
