@@ -139,7 +139,8 @@ BEGIN
         INTO v_picked FROM (
             SELECT * FROM (
                 SELECT place, lock_key, c.bytes, is_free FROM claimable(p) c
-                WHERE key = '' AND (sort_at, run) >= (v_turns.first_at, v_turns.first_run)
+                WHERE key = '' COLLATE "C"
+                    AND (sort_at, run) >= (v_turns.first_at, v_turns.first_run)
                     AND sort_at <= p.now
                 ORDER BY sort_at, run LIMIT p.runs + LOOKAHEAD
             ) ahead WHERE is_free LIMIT p.runs - taken

@@ -73,7 +73,9 @@ BEGIN
     IF v_ids <> '{}' THEN
         UPDATE outage_lanes SET next_probe = NULL, probed_at = v_now WHERE lane = terms.lane;
     ELSE
-        v_ids := ARRAY(SELECT run FROM claimable(terms) WHERE is_awaited AND is_free LIMIT v_most);
+        -- One that its key holds back must not keep the run ahead of it from probing.
+        v_ids := ARRAY(SELECT run FROM claimable(terms) WHERE is_awaited AND is_free
+            AND (key = '' OR key_admits(terms, key, run)) LIMIT v_most);
     END IF;
     IF v_ids <> '{}' THEN
         terms.only_runs := v_ids;
@@ -130,7 +132,7 @@ CREATE OR REPLACE FUNCTION outage_probe(
 BEGIN
     WITH ready AS NOT MATERIALIZED (
         SELECT run, sort_at, (SELECT outage_since IS NULL FROM run_data WHERE id = run) AS is_fresh
-        FROM claimable(p) WHERE key = '' AND sort_at <= p.now AND is_free
+        FROM claimable(p) WHERE key = '' COLLATE "C" AND sort_at <= p.now AND is_free
     )
     SELECT run, is_fresh INTO run, is_fresh FROM (
         (SELECT * FROM ready WHERE is_fresh AND NOT p_is_newest ORDER BY sort_at, run LIMIT 1)
