@@ -57,11 +57,7 @@ impl Tools {
 
     /// Counts a read against an agent's rate.
     pub(super) async fn admit_read(&self, principal: &Principal) -> Result<(), Error> {
-        let Principal::Agent(agent) = principal else { return Ok(()) };
-        match self.store.admit_agent(agent).await? {
-            Some(wait) => Err(Error::too_soon("this agent's `rate` budget is used up", wait)),
-            None => Ok(()),
-        }
+        self.charge(principal, 1).await
     }
 
     async fn in_turn<T>(&self, read: impl Future<Output = T>) -> Result<T, Error> {
