@@ -73,7 +73,7 @@ fn every_promise_holds_through_a_campaign_of_faults() {
 #[test]
 fn without_fencing_a_stalled_worker_stores_records_twice() {
     let cluster = Cluster::start(LEASE, |_| ());
-    remove_fences(&cluster.errand);
+    remove_fence(&cluster.errand);
     let stall = Fault {
         number: 1,
         kind: Kind::StallLink,
@@ -136,15 +136,12 @@ fn under_load<'c>(
     Checker { cluster, outcome, seen, allowances, tokens: 0 }
 }
 
-/// Has every claim hold for ever, in this database alone.
-fn remove_fences(errand: &Errand) {
-    for fence in ["claim_holds", "claim_lock"] {
-        assert_eq!(errand.count(&format!("pg_proc WHERE proname = '{fence}'")), 1);
-        errand.sql(&format!(
-            "CREATE OR REPLACE FUNCTION {fence}(p_run bigint, p_claim uuid) RETURNS boolean
-            LANGUAGE sql AS 'SELECT true'"
-        ));
-    }
+/// Redefines, in this database alone, the function that stores a note if its claim holds.
+fn remove_fence(errand: &Errand) {
+    const FENCE: &str = "(run, claim) IN (";
+    let function = errand.sql("SELECT pg_get_functiondef('runs_write_small'::regproc)").remove(0);
+    assert_has(&function, FENCE);
+    errand.sql(&function.replace(FENCE, &format!("true OR {FENCE}")));
 }
 
 fn report(Checker { cluster, outcome, tokens, .. }: &Checker) {

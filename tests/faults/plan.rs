@@ -63,14 +63,17 @@ pub const DECK_SIZE: usize = 30;
 pub type Step = (&'static str, &'static str);
 
 pub const FINISH: Step = ("worker", "runs_finish");
-const STEPS: [Step; 14] = [
+const STEPS: [Step; 17] = [
     ("server", "runs_insert"),
     ("server", "runs_insert"),
+    ("server", "changes_read"),
+    ("scheduler", "submissions_take"),
+    ("scheduler", "UPDATE record_triggers SET revision"),
     ("scheduler", "INSERT INTO audit_seals"),
     ("scheduler", "SET mirrored"),
     ("worker", "runs_claim"),
     ("worker", "runs_permit"),
-    ("worker", "INSERT INTO staged_batches"),
+    ("worker", "staged_add"),
     ("worker", "runs_checkpoint"),
     ("worker", "SET has_effect"),
     ("worker", "spend_reserve"),
