@@ -12,6 +12,7 @@ mod failures;
 mod holds;
 mod hooks;
 mod incidents;
+mod keys;
 mod outages;
 mod runs;
 mod scheduling;
