@@ -16,3 +16,4 @@ mod retention;
 mod schema;
 mod telemetry;
 pub mod upgrades;
+mod views;

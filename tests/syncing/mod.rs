@@ -6,6 +6,7 @@ pub mod imports;
 mod mirror;
 mod paging;
 mod query;
+mod query_cache;
 mod records;
 mod replies;
 mod requests;

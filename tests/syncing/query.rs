@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use errand_query::Library;
-use errand_store::{Database, Key};
-use errand_worker::data::StoredData;
+use errand_query::{Filter, Library};
+use errand_store::{Database, Key, Store};
+use errand_worker::data::{StoredData, StoredSources};
 
 use crate::harness::*;
 
@@ -16,7 +16,7 @@ const SYNC: &str = "
       paginate: { token: $.next, param: page }
       response: { each: '$.items[*]', key: $.id, append_to: 'data/${slice(.date,0,7)}.jsonl' }";
 
-fn query(errand: &Errand, line: &str, sql: &str) -> Finished {
+pub fn query(errand: &Errand, line: &str, sql: &str) -> Finished {
     errand.command(&format!("query {line}")).arg(sql).output().unwrap().into()
 }
 
@@ -30,14 +30,14 @@ fn synced(items: &'static str) -> Errand {
     errand
 }
 
+pub fn store(errand: &Errand) -> Store {
+    let options = errand.variable("DATABASE_URL").parse().unwrap();
+    let database = block_on(Database::migrate(options)).unwrap();
+    block_on(database.open(&[Key::from_secret(errand.variable("ERRAND_KEY"))])).unwrap()
+}
+
 fn library(errand: &Errand, instance: &str) -> Library {
-    let command = errand.command("");
-    let setting = |name| {
-        command.get_envs().find(|(key, _)| *key == name).unwrap().1.unwrap().to_str().unwrap()
-    };
-    let database = block_on(Database::migrate(setting("DATABASE_URL").parse().unwrap())).unwrap();
-    let store = block_on(database.open(&[Key::from_secret(setting("ERRAND_KEY"))])).unwrap();
-    Library::new(Arc::new(StoredData::new(store, instance.parse().unwrap())))
+    Library::new(Arc::new(StoredData::new(store(errand), instance.parse().unwrap())))
 }
 
 #[test]
@@ -242,4 +242,91 @@ fn a_model_reads_files_in_pages_as_the_mirror_writes_them() {
         block_on(library.query("SELECT sum(balance) FROM bank_accounts")).unwrap(),
         "[\"sum(balance)\"]\n[0.3]\n1 row.\nFrom data/bank/accounts.json"
     );
+}
+
+#[test]
+fn one_query_joins_connectors_and_instances_as_far_as_the_caller_may_read_them() {
+    let errand = Errand::new();
+    let skill = |connector: &str, id: &str, file: &str| {
+        let keys = format!("runner: store\ninputs: {{ n: {{}} }}\noutputs: [{file}]");
+        errand.write(&format!("../{connector}/skills/{id}.md"), format!("---\n{keys}\n---\n"));
+    };
+    errand.skill("mail", "{ runner: store, inputs: { n: {} }, outputs: [mail.jsonl] }");
+    skill("demo", "secrets", "secrets.jsonl");
+    skill("bank-csv", "paid", "paid.jsonl");
+    skill("bank-csv", "owed", "paid.jsonl");
+    errand.json("add demo@work");
+    for run in [
+        "demo/mail n=1",
+        "demo@work/mail n=2",
+        "demo/secrets n=3",
+        "bank-csv/paid n=1",
+        "bank-csv/owed n=4",
+    ] {
+        errand.json(&format!("run {run}"));
+    }
+    for (sql, rows) in [
+        ("SELECT mail.n FROM demo.mail JOIN bank_csv.paid USING (n)", "n\n1\n"),
+        ("SELECT 'é\n' <> '' AS a, p.n FROM \"bank-csv\" . /* */ [paid] p", "a,n\n1,1\n"),
+        (
+            "SELECT demo.mail.n, \"demo@work\".mail.n FROM demo.mail, \"demo@work\".mail",
+            "n,n_2\n1,2\n",
+        ),
+        ("WITH mail AS (SELECT n FROM DEMO_WORK.mail) SELECT * FROM mail", "n\n2\n"),
+        ("SELECT(1+1)two", "two\n2\n"),
+    ] {
+        assert_eq!(query(&errand, "--csv", sql).exits(0).stdout, rows, "{sql}");
+    }
+    for (line, sql, advice) in [
+        ("", "SELECT * FROM paid", "Did you mean `bank_csv.paid`?"),
+        ("", "SELECT * FROM mail", "demo.mail, demo_work.mail"),
+        ("", "SELECT * FROM demo.mial", "Did you mean `demo.mail`?"),
+        ("", "SELECT * FROM demo@work.mail", "double quotes"),
+        ("", "DELETE FROM demo.mail", "one SELECT statement"),
+        ("", "INSERT INTO demo.mail VALUES (1)", "one SELECT statement"),
+        ("demo", "SELECT * FROM bank_csv.paid", "there is no table `bank_csv.paid`"),
+    ] {
+        assert_has(query(&errand, line, sql).exits(2).stderr, advice);
+    }
+    let all = ["bank_csv.owed", "bank_csv.paid", "demo.mail", "demo.secrets", "demo_work.mail"];
+    assert_eq!(column(errand.json("query").as_array().unwrap(), "table"), json!(all));
+    let (server, operator) = (errand.start("server"), [("Authorization", "Bearer operator")]);
+    let sql = json!({ "sql": "SELECT sum(a.n + b.n) FROM demo.mail a, demo_work.mail b" });
+    assert_eq!(server.post("/api/query", &operator, sql.to_string()).1["rows"], json!([[3]]));
+    assert_has(http("GET", &server.url("/api/tables"), &operator, "").1, "demo_work.mail");
+
+    let filter: Filter = Arc::new(|connector, instance, dataset| {
+        [("demo", "", Some("mail")), ("bank-csv", "", Some("paid"))]
+            .contains(&(connector, instance, dataset))
+    });
+    let limited = Library::across(None, Arc::new(StoredSources::new(store(&errand), filter)));
+    assert_has(block_on(limited.query("SELECT n FROM demo.mail")).unwrap(), "demo/data/mail.jsonl");
+    assert_has(block_on(limited.read("demo/data/mail.jsonl", 0)).unwrap(), "\"n\"");
+    let mut told = block_on(limited.overview("")).unwrap();
+    assert_has(&told, "bank_csv.paid");
+    for table in [
+        "demo.secrets",
+        "\"demo.secrets\"",
+        "secrets",
+        "demo.secret",
+        "main.secrets",
+        "demo_work.mail",
+        "\"demo@work\".mail",
+        "bank_csv.owed",
+        "demo.mail, sqlite_temp_master",
+        "demo.mail, temp.sqlite_master",
+        "demo.mail, pragma_table_list",
+    ] {
+        let refusal = block_on(limited.query(&format!("SELECT * FROM {table}"))).unwrap_err();
+        told += refusal.split_once("`. ").unwrap_or_default().1;
+    }
+    // The last holds a dataset that may be read, and one that may not.
+    for path in
+        ["demo/data/secrets.jsonl", "demo/data/@work/mail.jsonl", "bank-csv/data/paid.jsonl"]
+    {
+        told += block_on(limited.read(path, 0)).unwrap_err().split_once("`. ").unwrap().1;
+    }
+    for hidden in ["secret", "work", "owed", "paid.jsonl"] {
+        assert!(!told.contains(hidden), "{hidden} in {told}");
+    }
 }

@@ -280,7 +280,7 @@ impl Run {
             _ if message.ends_with("syntax error") => {
                 format!(
                     "{message}. The dialect is SQLite's; a name that is a word of SQL or has a \
-                    `-` goes in double quotes"
+                    `-` or `@` goes in double quotes"
                 )
             }
             _ => message.into_owned(),

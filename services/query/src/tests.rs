@@ -319,3 +319,25 @@ fn the_authorizer_refuses_without_help_from_the_parser() {
     }
     assert!(!file.exists());
 }
+
+#[test]
+fn millionths_agree_with_big_decimals() {
+    use rusqlite::types::{Value, ValueRef};
+    let texts = "0 -0 0.0 1 -1 100 0.5 -0.000001 0.0000001 19.99 -12.50 007 5. 999999999.999999 \
+        1000000000.5 123456789012345.678 9223372036854 9223372036854775807 1.2.3 2027-03 -";
+    let both = |text: &str| [number::from_json(text), Value::Text(text.into())];
+    let mut quick = 0;
+    for value in texts.split(' ').flat_map(both) {
+        let value = ValueRef::from(&value);
+        let Some(units) = millionths::read(value) else { continue };
+        let exact = number::comparable(value).unwrap();
+        assert_eq!(bigdecimal::BigDecimal::new(units.into(), 6), exact);
+        if let Some(stored) = millionths::store(units, 6) {
+            assert_eq!(stored, number::store(&exact));
+            let key = millionths::sortable(value).unwrap();
+            assert_eq!(key.split_once(' ').unwrap().0, number::sortable(&exact));
+            quick += 1;
+        }
+    }
+    assert!(quick > 20, "{quick}");
+}
