@@ -17,7 +17,7 @@ from .checks import Failure
 from .postgres import cluster
 from .report import Figure
 from .rig import HERE, Rig
-from .rows import calls, drain, idle, latency, outage, requests, sync, waiting, webhooks
+from .rows import calls, drain, idle, latency, outage, query, requests, sync, waiting, webhooks
 
 BENCHMARKS: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     "drain": drain.beside_peers,
@@ -26,6 +26,7 @@ BENCHMARKS: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     "sync": sync.beside_peers,
     "sync-large": sync.at_ten_times,
     "increment": sync.increment,
+    "query": query.beside_duckdb,
     "webhooks": webhooks.beside_pgbench,
     "call": calls.overhead,
     "waiting": waiting.cost_of_a_call,
