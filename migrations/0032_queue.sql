@@ -26,7 +26,7 @@ CREATE TABLE queue (
     is_called boolean NOT NULL,
     -- Its `run_at` has changed since it was queued.
     is_moved boolean NOT NULL DEFAULT false,
-    key text COLLATE "C" NOT NULL,
+    key text NOT NULL,
     lock_key text,
     needs text
 );
@@ -48,7 +48,7 @@ CREATE TABLE claims (
     lane integer NOT NULL,
     -- Each of its runs counts against a rate until it has taken a permit.
     is_rated boolean NOT NULL,
-    key text COLLATE "C" NOT NULL,
+    key text NOT NULL,
     runs bigint[] NOT NULL
 );
 ALTER TABLE claims ALTER runs SET STORAGE EXTERNAL, SET (toast_tuple_target = 8160);
@@ -65,7 +65,7 @@ CREATE TABLE outcomes (
     attempts integer NOT NULL DEFAULT 0,
     requests integer NOT NULL DEFAULT 0,
     -- succeeded, failed, cancelled or uncertain.
-    state text COLLATE "C" NOT NULL,
+    state text NOT NULL,
     result text,
     error text,
     files text[]
@@ -87,13 +87,13 @@ CREATE TABLE key_turns (
     due_at timestamptz NOT NULL,
     lane integer NOT NULL,
     priority integer NOT NULL,
-    key text COLLATE "C" NOT NULL
+    key text NOT NULL
 );
 CREATE INDEX key_turns_due ON key_turns (lane, priority, due_at);
 CREATE INDEX key_turns_of_key ON key_turns (key, lane);
 
 -- Asks the next claim to look at a lane again, and at one of its keys, or with null at all of them.
-CREATE TABLE wakes (lane integer NOT NULL, key text COLLATE "C" DEFAULT '');
+CREATE TABLE wakes (lane integer NOT NULL, key text DEFAULT '');
 CREATE INDEX wakes_of_lane ON wakes (lane) WITH (deduplicate_items = off);
 
 -- The idempotency keys of the runs that debouncing merged into another.
@@ -134,7 +134,7 @@ WHERE singleton IS NOT NULL OR state = 'running' OR outage_since IS NOT NULL;
 -- before the attempt that is under way, or that ended the run.
 ALTER TABLE run_data DROP state, DROP finished_at, DROP lease_until, DROP claim, DROP owed_permit,
     DROP result, DROP is_attended,
-    ADD key text COLLATE "C",
+    ADD key text,
     ADD is_ordered boolean NOT NULL DEFAULT false,
     -- The time that was asked for, or the end of a delay.
     ADD not_before timestamptz,

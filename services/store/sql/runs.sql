@@ -3,7 +3,7 @@
 -- Cheap by `id` or `parent`. To find runs by state, read that state's table.
 CREATE OR REPLACE VIEW runs AS
 SELECT d.id, d.lane, d.version, d.kind, d.actor, d.parent, d.depth, d.inputs, d.payload, d.trace,
-    CASE WHEN o.run IS NOT NULL THEN o.state COLLATE "default" WHEN q.run IS NOT NULL THEN 'queued'
+    CASE WHEN o.run IS NOT NULL THEN o.state WHEN q.run IS NOT NULL THEN 'queued'
         WHEN a.run IS NOT NULL THEN 'awaiting_approval' ELSE 'running' END AS state,
     d.created_at, coalesce(q.run_at, a.since, d.run_at) AS run_at, d.not_before,
     coalesce(o.started_at, d.started_at, CASE WHEN coalesce(o.run, q.run, a.run) IS NULL
