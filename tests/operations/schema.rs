@@ -77,7 +77,7 @@ fn a_purge_covers_every_table_that_is_not_kept_on_purpose() {
         daily_spend feeds home_files homes incident_triggers installation lanes model_calls
         operator_sessions outages presences rate_buckets rate_pauses rate_permits saved_batches
         saved_progress schedules skill_scripts skill_versions skills staged_batches staged_items
-        standing_approvals turns wakes workers";
+        followers standing_approvals turns wakes workers";
     let kept = Errand::new().sql(
         r"WITH RECURSIVE purged (id) AS (
             SELECT found[1]::regclass::oid

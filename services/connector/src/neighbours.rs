@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::skill::{Input, InputType, Runner};
+use crate::skill::{Input, InputType, Runner, own_skill};
 use crate::{Diagnostic, Folder, Level, MemoryAdapter, Skill, manifest, nearest};
 
 pub(crate) fn check(folder: &Folder) -> Vec<Diagnostic> {
@@ -14,8 +14,9 @@ pub(crate) fn check(folder: &Folder) -> Vec<Diagnostic> {
     let mut problems = [
         duplicate_ids(&skills),
         unshared_cursors(&skills),
-        cycles(&skills),
-        unfed_followers(&skills),
+        cycles(&skills, &folder.id),
+        unfed_followers(&skills, &folder.id),
+        unfit_calls(&skills, &folder.id),
         misdirected_downloads(&skills),
         unknown_datasets(&skills),
     ]
@@ -37,7 +38,10 @@ pub(crate) fn check(folder: &Folder) -> Vec<Diagnostic> {
         }
     };
     for (skill, file) in &skills {
-        skill.triggers.after.iter().for_each(|(id, line)| require(id, level, file, *line));
+        let calls = skill.calls().map(|call| (&call.skill, call.line));
+        for (name, line) in skill.triggers.after.iter().map(|(id, line)| (id, *line)).chain(calls) {
+            own_skill(name, &folder.id).into_iter().for_each(|id| require(id, level, file, line));
+        }
         imports(skill).for_each(|(id, line)| require(id, level, file, line));
     }
     let Some((manifest, _)) = &folder.manifest else { return problems };
@@ -114,14 +118,15 @@ fn unshared_cursors(skills: &[(&Skill, &str)]) -> Vec<Diagnostic> {
         .collect()
 }
 
-fn cycles(skills: &[(&Skill, &str)]) -> Vec<Diagnostic> {
+fn cycles(skills: &[(&Skill, &str)], connector: &str) -> Vec<Diagnostic> {
     let after: HashMap<&str, &[(String, usize)]> =
         skills.iter().map(|(skill, _)| (skill.id.as_str(), &skill.triggers.after[..])).collect();
     let problem = |(skill, file): &(&Skill, &str)| {
         let (mut pending, mut seen) =
             (skill.triggers.after.iter().collect::<Vec<_>>(), HashSet::new());
-        while let Some((id, _)) = pending.pop() {
-            if *id == skill.id {
+        while let Some((name, _)) = pending.pop() {
+            let Some(id) = own_skill(name, connector) else { continue };
+            if id == skill.id {
                 let message = format!(
                     "`after` leads back to `{id}`, which would never stop; break the circle"
                 );
@@ -130,7 +135,7 @@ fn cycles(skills: &[(&Skill, &str)]) -> Vec<Diagnostic> {
                 );
             }
             if seen.insert(id) {
-                pending.extend(after.get(id.as_str()).copied().unwrap_or_default());
+                pending.extend(after.get(id).copied().unwrap_or_default());
             }
         }
         None
@@ -181,13 +186,11 @@ fn misdirected_downloads(skills: &[(&Skill, &str)]) -> Vec<Diagnostic> {
 }
 
 /// A skill that runs `after` another gets its inputs from that run, and never a path.
-fn unfed_followers(skills: &[(&Skill, &str)]) -> Vec<Diagnostic> {
+fn unfed_followers(skills: &[(&Skill, &str)], connector: &str) -> Vec<Diagnostic> {
     let mut problems = Vec::new();
     for (skill, file) in skills {
         for (id, line) in &skill.triggers.after {
-            let Some((leader, _)) = skills.iter().find(|(leader, _)| leader.id == *id) else {
-                continue;
-            };
+            let Some(leader) = named(skills, id, connector) else { continue };
             let is_fed = |input: &Input| {
                 leader
                     .inputs
@@ -205,6 +208,42 @@ fn unfed_followers(skills: &[(&Skill, &str)]) -> Vec<Diagnostic> {
                 );
                 Diagnostic::error("missing-input", file, message).at(*line)
             }));
+        }
+    }
+    problems
+}
+
+fn named<'s>(skills: &[(&'s Skill, &str)], name: &str, connector: &str) -> Option<&'s Skill> {
+    let id = own_skill(name, connector)?;
+    skills.iter().map(|(skill, _)| *skill).find(|skill| skill.id == id)
+}
+
+/// A step's `inputs` must be those of the skill that it runs.
+fn unfit_calls(skills: &[(&Skill, &str)], connector: &str) -> Vec<Diagnostic> {
+    let mut problems = Vec::new();
+    for (skill, file) in skills {
+        for call in skill.calls() {
+            let Some(called) = named(skills, &call.skill, connector) else { continue };
+            let mut report = |code, message: String| {
+                problems.push(Diagnostic::error(code, file, message).at(call.line));
+            };
+            let (id, known) = (&called.id, || called.inputs.iter().map(|it| it.name.as_str()));
+            if called.runner.is_none() || called.imports() {
+                let message = format!("a step cannot run `{id}`, which is guidance or an import");
+                report("invalid-value", message + "; name another skill");
+                continue;
+            }
+            let Some(given) = &call.input_names else { continue };
+            for name in given.iter().filter(|name| known().all(|known| known != name.as_str())) {
+                let advice = nearest(name, known());
+                report("unknown-input", format!("`{id}` has no input `{name}`. {advice}"));
+            }
+            for input in called.inputs.iter().filter(|input| input.must_be_given()) {
+                let name = &input.name;
+                if !given.contains(name) {
+                    report("missing-input", format!("`{id}` needs `{name}`; add it to `inputs`"));
+                }
+            }
         }
     }
     problems

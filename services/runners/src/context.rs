@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use errand_connector::skill::Wanted;
-use errand_connector::{Changes, Script};
+use errand_connector::{Changes, Object, Script};
 use errand_egress::{Pinned, Request, Response};
 use serde_json::Value;
 use url::Url;
@@ -37,6 +37,22 @@ pub struct Sending {
     pub may_park: bool,
     /// It asks for the page after the previous reply, with no other request in between.
     pub turns_page: bool,
+}
+
+/// A step's request to run a skill.
+pub struct SkillCall<'a> {
+    pub skill: &'a str,
+    pub inputs: Object,
+    /// The caller's [`crate::Job::seed`].
+    pub seed: &'a str,
+    /// The step and its item. The skill runs once for each, however often it is asked for.
+    pub place: String,
+}
+
+pub struct SkillAnswer {
+    pub result: Value,
+    /// Whether the skill is one that may change something.
+    pub may_write: bool,
 }
 
 /// What an outage does to a run.
@@ -99,6 +115,9 @@ pub trait Context: Sync {
 
     /// Sends one request within the budgets.
     async fn send(&self, request: &Request, sending: Sending) -> Result<Response, RunError>;
+
+    /// Runs a skill as a run of its own. The caller must have saved its progress, and may be parked.
+    async fn run_skill(&self, call: &SkillCall<'_>) -> Result<SkillAnswer, RunError>;
 
     /// The client for the remote MCP server at `url`, if `peers.json` lists it.
     async fn peer(&self, url: &Url) -> Result<Pinned, RunError>;

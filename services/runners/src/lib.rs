@@ -33,7 +33,7 @@ pub use errand_sandbox::search_path;
 use serde_json::Value;
 
 pub use crate::api::{headers_of, plain_request};
-pub use crate::context::{Commit, Context, OutagePolicy, Sending};
+pub use crate::context::{Commit, Context, OutagePolicy, Sending, SkillAnswer, SkillCall};
 pub use crate::llm::{is_available, way_to_get};
 pub use crate::llm_context::{CallPermit, Called, Estimate, Event, LlmContext};
 pub use crate::preview::preview;

@@ -37,6 +37,11 @@ fn fill(preview: &mut Preview, job: &Job) -> Result<bool, RunError> {
                     .as_ref()
                     .map_or(Ok(true), |condition| condition.holds(&Value::Null, &scope))?
                 {
+                    if let Some(call) = &step.call {
+                        let inputs = Value::from(api::inputs_of(call, &Value::Null, &scope)?);
+                        preview.action = Some(format!("run {} with {inputs}", call.skill));
+                        return Ok(false);
+                    }
                     let request = api::first_request(step, &job.definition.manifest.http, &scope)?;
                     preview.requests.push(SentRequest::new(&request, &Redactor::default()));
                 }

@@ -1,4 +1,4 @@
-//! The store runner: keeps a webhook's payload, or else the inputs, as they are.
+//! The store runner: keeps the payload, or else the inputs, as they are.
 
 use async_trait::async_trait;
 use errand_connector::skill::Records;
@@ -18,7 +18,7 @@ impl Runner for Store<'_> {
         let mut scope = job.scope(context).await?;
         let mut collector = Collector::begin(job, context, &scope).await?;
         collector.extend(&mut scope)?;
-        let reply = Reply::json(if job.payload.is_null() {
+        let reply = Reply::json(if job.payload.is_null() || job.definition.skill.stores_inputs() {
             job.inputs.clone().into()
         } else {
             job.payload.clone()

@@ -72,8 +72,8 @@ BEGIN
         RETURN QUERY
         SELECT c.token, c.started_at, c.lane, l.connector, l.instance, l.skill, i.config, s.version,
             s.light, EXISTS (
-                SELECT FROM skills WHERE connector = l.connector AND active
-                    AND l.skill = ANY (follows)
+                SELECT FROM followers
+                WHERE (leader_connector, leader_skill) = (l.connector, l.skill)
             ), v_turn.outage,
             NOT c.is_rated AND NOT s.light
                 AND NOT EXISTS (SELECT FROM rate_pauses WHERE until > v_now),

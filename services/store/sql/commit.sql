@@ -30,7 +30,7 @@ BEGIN
     ), emptied AS (
         DELETE FROM claims WHERE token = ANY (v_tokens) AND token NOT IN (SELECT token FROM rest)
     ), ended AS MATERIALIZED (
-        SELECT o.run, d.lane, d.actor, d.version, o.result, o.error, o.event, o.detail, o.writes,
+        SELECT o.run, d.lane, d.depth, d.actor, d.version, o.result, o.error, o.event, o.detail, o.writes,
             CASE WHEN o.state = 'queued' AND d.cancel_requested THEN 'cancelled'
                 ELSE o.state END AS state,
             coalesce(d.started_at, o.claimed_at) AS started_at,
@@ -64,6 +64,7 @@ BEGIN
     )
     SELECT coalesce(array_agg(run), '{}') AS ids,
         array_agg(run) FILTER (WHERE state <> 'queued' AND holds_anything) AS holders,
+        array_agg(run) FILTER (WHERE state = 'succeeded' AND depth > 0) AS called,
         array_agg(run) FILTER (WHERE state = 'queued') AS returned,
         array_agg(started_at) FILTER (WHERE state = 'queued') AS starts,
         ARRAY(SELECT lane FROM by_lane) AS lanes,
@@ -72,6 +73,9 @@ BEGIN
     INTO v FROM ended;
     IF v.holders IS NOT NULL THEN
         PERFORM runs_let_go(v.holders);
+    END IF;
+    IF v.called IS NOT NULL THEN
+        PERFORM callers_wake(v.called);
     END IF;
     IF v.returned IS NOT NULL THEN
         PERFORM runs_requeue(p_outcomes, v.returned, v.starts);
@@ -100,6 +104,7 @@ BEGIN
     FROM unnest(p_runs, p_starts) back (run, started_at) JOIN unnest(p_outcomes) o USING (run)
     WHERE d.id = ANY (p_runs) AND d.id = back.run AND o.state = 'queued';
     PERFORM queue_add(p_runs);
+    PERFORM callers_wake(ARRAY(SELECT awaited_run FROM run_data WHERE id = ANY (p_runs)));
     INSERT INTO wakes
     SELECT DISTINCT lane, key FROM run_data WHERE id = ANY (p_runs) AND key IS NOT NULL;
     PERFORM incident_raise(id) FROM run_data

@@ -6,17 +6,18 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use errand_connector::skill::{Browser, Wanted};
+use errand_connector::skill::{Browser, Caller, Wanted};
 use errand_connector::{Object, Script, text};
 use errand_egress::{Client, Pinned, Request, Response};
 use errand_runners::browser::Browsing;
 use errand_runners::replay::{Data, Io, MemoryContext, RecordMode, Recorder, SentRequest};
-use errand_runners::{Job, RunError, Secrets, Sending};
+use errand_runners::{Job, RunError, Secrets, Sending, SkillAnswer, SkillCall};
 use errand_store::{Store, Target};
 use futures::future::BoxFuture;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::context::calls::{MAX_DEPTH, address_of, too_deep};
 use crate::context::outbound::{Outbound, Sender};
 use crate::retry::retry;
 
@@ -41,12 +42,17 @@ pub struct DryRun<'a> {
     outbound: Outbound<'a>,
     /// For an import.
     file: Option<PathBuf>,
+    /// How many dry runs wait for this one, each for the next.
+    depth: i32,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
+    actor: String,
     requests: Vec<(Request, Option<u16>)>,
+    /// Those of the skills that its steps ran, each with how many of its own came before.
+    called: Vec<(usize, Vec<Attempted>)>,
     stopped_at_write: bool,
 }
 
@@ -67,7 +73,7 @@ impl<'a> DryRun<'a> {
             sender: Sender::DryRun(target.lane),
             state: Default::default(),
         };
-        Self { outbound, file: None, state: Mutex::default() }
+        Self { outbound, file: None, depth: 0, state: Mutex::default() }
     }
 
     pub fn with_file(self, file: Option<PathBuf>) -> Self {
@@ -89,13 +95,14 @@ impl<'a> DryRun<'a> {
             progress: None,
         };
         recorder.inspect(|recorder| recorder.note_job(&job));
+        self.state().actor = actor.to_owned();
         let limit = definition.run_budget().timeout();
         let attempt = tokio::time::timeout(limit, MemoryContext::new(self).attempt(&mut job)).await;
         let attempt = attempt.unwrap_or_else(|_| {
             Err(RunError::Fail(format!("timed out after {}", text::spoken(limit))))
         });
 
-        let State { requests, stopped_at_write } = std::mem::take(&mut *self.state());
+        let State { requests, called, stopped_at_write, .. } = std::mem::take(&mut *self.state());
         let sent = || requests.iter().filter(|(_, status)| status.is_some());
         let hosts: BTreeSet<String> = sent().map(|(request, _)| request.authority()).collect();
         let detail = json!({
@@ -114,12 +121,11 @@ impl<'a> DryRun<'a> {
             .err()
             .filter(|_| !stopped_at_write)
             .map(|error| error.message().to_owned());
-        Ok(Report {
-            requests: requests.iter().map(attempted).collect(),
-            data: attempt.ok(),
-            stopped_at_write,
-            error,
-        })
+        let mut requests: Vec<Attempted> = requests.iter().map(attempted).collect();
+        for (at, theirs) in called.into_iter().rev() {
+            requests.splice(at..at, theirs);
+        }
+        Ok(Report { requests, data: attempt.ok(), stopped_at_write, error })
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -130,6 +136,16 @@ impl<'a> DryRun<'a> {
         self.state().stopped_at_write = true;
         RunError::Fail("a dry run makes no write".into())
     }
+}
+
+/// A dry run starts from no data, so every record counts as added.
+fn answer_of(data: Data) -> Value {
+    if !data.result.is_null() {
+        return data.result;
+    }
+    let added: usize = data.records.values().map(Vec::len).sum();
+    let files: Vec<_> = data.records.keys().chain(data.documents.keys()).collect();
+    json!({ "added": added, "updated": 0, "removed": data.removed.len(), "files": files })
 }
 
 #[async_trait]
@@ -217,6 +233,30 @@ impl Io for DryRun<'_> {
         let status = response.as_ref().ok().map(|response| response.status.as_u16());
         self.state().requests.push((request.clone(), status));
         self.outbound.record(request, response?).await
+    }
+
+    /// As a dry run of its own.
+    async fn run_skill(&self, call: &SkillCall<'_>) -> Result<SkillAnswer, RunError> {
+        let Outbound { store, client, address, .. } = self.outbound;
+        let failed = |why: String| RunError::Fail(format!("a step ran {}: {why}", call.skill));
+        if self.depth >= MAX_DEPTH {
+            return Err(failed(too_deep()));
+        }
+        let address = address_of(call.skill, address)?;
+        let target = retry(|| store.target(&address)).await?;
+        let skill = &target.definition.skill;
+        let inputs = skill.check_inputs(&call.inputs, Caller::Other).map_err(|it| failed(it.0))?;
+        self.outbound.admit(false).await?;
+        let actor = self.state().actor.clone();
+        let child = DryRun { depth: self.depth + 1, ..DryRun::new(store, client, &target, None) };
+        let report = child.run(inputs, &actor).await.map_err(|error| failed(error.to_string()))?;
+        let at = self.state().requests.len();
+        self.state().called.push((at, report.requests));
+        match (report.data, report.error) {
+            (Some(data), _) => Ok(SkillAnswer { result: answer_of(data), may_write: false }),
+            (None, Some(error)) => Err(failed(error)),
+            (None, None) => Err(self.stop_at_write()),
+        }
     }
 
     async fn peer(&self, url: &url::Url) -> Result<Pinned, RunError> {

@@ -15,7 +15,7 @@ use errand_egress::{Error, Pinned, Request, Response, requested_backoff};
 use errand_query::{File, Record, Records, Source, Take};
 use errand_runners::replay::RecordMode;
 use errand_runners::{CallPermit, Called, Commit, Context, Estimate, Event, Job, LlmContext};
-use errand_runners::{RunError, Secrets, Sending};
+use errand_runners::{RunError, Secrets, Sending, SkillAnswer, SkillCall};
 use futures::StreamExt;
 use jiff::Timestamp;
 use serde_json::Value;
@@ -145,6 +145,9 @@ impl Context for World<'_> {
         absent()
     }
     async fn scripts(&self) -> Result<Vec<Script>, RunError> {
+        absent()
+    }
+    async fn run_skill(&self, _: &SkillCall<'_>) -> Result<SkillAnswer, RunError> {
         absent()
     }
     async fn peer(&self, _: &url::Url) -> Result<Pinned, RunError> {

@@ -149,6 +149,11 @@ pub async fn finish(
     )
     .await?;
     let mirrored = session.mirror(Some(&run.address.instance.connector), Extent::Checked).await;
+    for connector in session.store.connectors_reached(id).await? {
+        if let Err(error) = session.mirror(Some(&connector), Extent::Changed).await {
+            say(format_args!("warning: {connector} is not mirrored yet: {error}"));
+        }
+    }
     output.show(&run, describe(session, &run))?;
     explain(&run);
     mirrored.map_err(|error| {
@@ -167,6 +172,11 @@ pub fn explain(run: &Run) {
         State::Succeeded => {}
         State::AwaitingApproval => say(format_args!(
             "Run {id} awaits approval: `errand runs approve {id}`, or pass --yes next time."
+        )),
+        State::Queued if run.awaits_approval_of.is_some() => say(format_args!(
+            "Run {id} goes on once run {0}, of a skill that it runs, is approved: `errand runs \
+            approve {0}`.",
+            run.awaits_approval_of.unwrap_or(id)
         )),
         State::Queued if run.held_by.is_some() => say(format_args!(
             "Run {id} stays queued, because {0} is held; `errand release {0}` lets it start.",

@@ -230,9 +230,12 @@ async fn show(session: &Session, id: RunId, output: Output) -> Status {
         ("due at", run.due_at.map(local)),
         (
             "waiting for",
-            run.waiting_for.as_ref().map(|reason| match run.held_by {
-                Some(_) => reason.clone(),
-                None => format!("{reason}, not before {}", local(run.run_at)),
+            run.waiting_for.as_ref().map(|reason| {
+                if run.held_by.is_some() || run.awaits_approval_of.is_some() {
+                    reason.clone()
+                } else {
+                    format!("{reason}, not before {}", local(run.run_at))
+                }
             }),
         ),
         ("progress", session.store.progress_of(&run).await?.map(super::follow::in_words)),

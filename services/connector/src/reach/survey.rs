@@ -85,6 +85,11 @@ impl Survey<'_> {
                 self.reach.data.insert(source);
             }
         }
+        for (name, _) in &skill.triggers.after {
+            if self.is_foreign(name) {
+                self.reach.data.insert(format!("the results of {name}, and its inputs"));
+            }
+        }
         let watched = skill.triggers.watches.iter();
         self.reach.paths.extend(watched.map(|watch| format!("watch {} ({id})", watch.source)));
         if skill.op > Op::Read {
@@ -105,7 +110,12 @@ impl Survey<'_> {
         }
         match runner {
             Runner::Api(steps) => {
-                steps.iter().for_each(|step| self.request(&step.url, id));
+                for step in steps {
+                    match &step.call {
+                        Some(call) => self.calls(&call.skill),
+                        None => self.request(&step.url, id),
+                    }
+                }
                 if steps.iter().any(|step| matches!(step.paging, Some(Paging::NextUrl(_)))) {
                     self.reach.hosts.insert(format!("any host, for a next page ({id})"));
                 }

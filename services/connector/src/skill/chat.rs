@@ -36,6 +36,7 @@ impl Skill {
             cursor: None,
             metas: Vec::new(),
             reads_steps: false,
+            reads_payload: false,
             result: None,
             named_files: Vec::new(),
         }

@@ -1,6 +1,6 @@
 //! What the api runner sends: one request, or steps of them.
 
-use super::{Credentials, Paging, Reader, Records};
+use super::{Call, Credentials, Paging, Reader, Records};
 use crate::expr::{Expr, Variable};
 use crate::nearest;
 use crate::node::Node;
@@ -11,10 +11,10 @@ const MAX_STEPS: usize = 64;
 #[rustfmt::skip]
 const KEYS: &[&str] = &[
     "id", "if", "from", "method", "url", "query", "headers", "basic", "body", "form", "text",
-    "paginate", "errors", "idempotent", "response",
+    "paginate", "errors", "idempotent", "response", "skill", "inputs",
 ];
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Step {
     pub id: Option<String>,
     pub condition: Option<Expr>,
@@ -23,6 +23,8 @@ pub struct Step {
     /// The pattern of credential files whose names are the records, as `auth/tokens/*.token`. They
     /// are kept under a `from` index that no step has.
     pub from_files: Option<String>,
+    /// The skill that it runs. Its request is then empty, and is never sent.
+    pub call: Option<Call>,
     pub method: &'static str,
     pub url: Template,
     pub query: Option<JsonTemplate>,
@@ -147,6 +149,12 @@ impl Step {
         response: Records,
     ) -> Option<Self> {
         node.allow(KEYS);
+        if node.get("skill").is_some() {
+            return Self::read_call(node, reader, earlier, response);
+        }
+        if let Some(inputs) = node.get("inputs") {
+            inputs.warn("unknown-key", "ignored, because the step has no `skill`; add one");
+        }
         let methods =
             ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD"].map(|method| (method, method));
         let condition = node.field("if", |node| reader.expr(node));
@@ -178,6 +186,7 @@ impl Step {
         };
         Some(Self {
             id: None,
+            call: None,
             from: match from_files {
                 Some(_) => vec![MAX_STEPS + earlier.len()],
                 None => node.list("from", |node| position_of(node, earlier)),
@@ -204,6 +213,26 @@ impl Step {
             paging,
             errors,
             response,
+        })
+    }
+
+    fn read_call(
+        node: &Node,
+        reader: &mut Reader,
+        earlier: &[Option<String>],
+        response: Records,
+    ) -> Option<Self> {
+        let condition = node.field("if", |node| reader.expr(node));
+        reader.read_cursor = false;
+        reader.steps_read.clear();
+        Some(Self {
+            call: Some(Call::read(node, reader, KEYS)?),
+            from: node.list("from", |node| position_of(node, earlier)),
+            steps_read: std::mem::take(&mut reader.steps_read),
+            reads_cursor: reader.read_cursor,
+            condition,
+            response,
+            ..Self::default()
         })
     }
 }
@@ -287,7 +316,7 @@ impl Body {
 }
 
 /// A mapping, or one `${…}` that gives one.
-fn read_fields(node: &Node, reader: &mut Reader) -> Option<JsonTemplate> {
+pub(super) fn read_fields(node: &Node, reader: &mut Reader) -> Option<JsonTemplate> {
     let fields = reader.json(node)?;
     if !matches!(fields, JsonTemplate::Object(_))
         && !node.value.as_str().is_some_and(|text| text.starts_with("${"))

@@ -2,6 +2,7 @@
 
 mod browser;
 mod budget;
+mod call;
 mod chat;
 mod command;
 mod credentials;
@@ -31,6 +32,8 @@ use serde_json::Value;
 
 pub use self::browser::{Action, Browser, BrowserStep, Delivery, Listing};
 pub use self::budget::{Budget, Rate};
+pub use self::call::Call;
+pub(crate) use self::call::own_skill;
 pub use self::command::{Command, Subprocess};
 pub use self::credentials::{Credentials, Wanted};
 pub use self::cursor::{CursorName, CursorRule};
@@ -91,6 +94,7 @@ pub struct Skill {
     pub metas: Vec<crate::template::Template>,
     /// Whether an expression reads an earlier step's result.
     pub reads_steps: bool,
+    reads_payload: bool,
     /// What the caller gets, made from the results of all the steps.
     pub result: Option<Expr>,
     /// Paths in the connector's folder that are published with the skill, if they exist.
@@ -183,7 +187,7 @@ impl Skill {
         let result = root.field("result", |node| reader.expr(node));
         let queue = root.field("queue", |node| Some(Queue::read(node, &mut reader)));
         let declared_op = root.field("op", |node| node.choice(&Op::NAMES));
-        let Reader { credentials, metas, reads_steps, .. } = reader;
+        let Reader { credentials, metas, reads_steps, reads_payload, .. } = reader;
         Some(Self {
             description: root
                 .field("description", Node::text)
@@ -205,6 +209,7 @@ impl Skill {
             cursor,
             metas,
             reads_steps,
+            reads_payload,
             result,
             named_files: Vec::new(),
         })

@@ -18,6 +18,7 @@ pub(crate) struct Reader<'a> {
     pub credentials: Credentials,
     pub metas: Vec<Template>,
     pub reads_steps: bool,
+    pub reads_payload: bool,
     /// The ids in each `steps.ID` that something reads.
     pub steps_read: Vec<String>,
     /// Set whenever something reads `cursor` or a `${meta:…}`.
@@ -42,6 +43,7 @@ impl<'a> Reader<'a> {
             credentials: Credentials::default(),
             metas: Vec::new(),
             reads_steps: false,
+            reads_payload: false,
             steps_read: Vec::new(),
             read_cursor: false,
             read_secret: false,
@@ -204,6 +206,7 @@ impl<'a> Reader<'a> {
 
     fn check(&mut self, expr: &Expr, node: &Node) {
         self.reads_steps |= expr.reads(Variable::Steps);
+        self.reads_payload |= expr.reads(Variable::Payload);
         self.steps_read.extend(expr.fields_of(Variable::Steps).into_iter().map(str::to_owned));
         self.read_cursor |= expr.reads(Variable::Cursor);
         for variable in

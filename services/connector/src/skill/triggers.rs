@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
+use super::call::read_skill_name;
 use super::{
     Credentials, Import, Incidents, Input, Reader, RecordSource, RecordTrigger, Skill, Watch,
     Webhook,
@@ -23,7 +24,7 @@ pub struct Triggers {
     pub incidents: Option<Incidents>,
     pub watches: Vec<Watch>,
     pub records: Option<RecordTrigger>,
-    /// The skills whose success starts this one, each with its line.
+    /// The skills, of any connector, whose success starts this one, each with its line.
     pub after: Vec<(String, usize)>,
     for_each: Option<JsonTemplate>,
 }
@@ -32,7 +33,7 @@ impl Triggers {
     pub(super) fn read(root: &Node, reader: &mut Reader, manifest: &Manifest) -> Self {
         let mut triggers = Self {
             catch_up: root.field("catch_up", Node::boolean).unwrap_or(true),
-            after: root.list("after", |node| Some((node.identifier()?, node.line()))),
+            after: root.list("after", |node| Some((read_skill_name(node)?, node.line()))),
             for_each: root.field("for_each", |node| reader.json(node)),
             ..Self::default()
         };

@@ -31,11 +31,12 @@ pub(super) fn resolve_op(declared: Option<Op>, runner: Option<&mut Runner>, root
     }
 }
 
-/// The requests that are not GET or HEAD; if there are none, the last.
+/// The requests that are not GET or HEAD; if there are none, the last. A skill that a step runs
+/// has its own `op`.
 fn mark_declared(steps: &mut [Step]) {
     steps.iter_mut().for_each(|step| step.is_write = !step.has_safe_method());
     if steps.iter().all(Step::has_safe_method)
-        && let Some(last) = steps.last_mut()
+        && let Some(last) = steps.iter_mut().rfind(|step| step.call.is_none())
     {
         last.is_write = true;
     }
@@ -95,7 +96,7 @@ fn warn(node: &Node, verdict: &str) {
 
 impl Step {
     fn has_safe_method(&self) -> bool {
-        matches!(self.method, "GET" | "HEAD")
+        self.call.is_some() || matches!(self.method, "GET" | "HEAD")
     }
 
     fn effect(&self, feeds_records: bool) -> Effect {
@@ -152,9 +153,10 @@ fn graphql_effect(document: &str) -> Option<Effect> {
 }
 
 impl Skill {
-    /// Whether a run may change something, by itself or through a model's tools.
+    /// Whether a run may change something, by itself or through its steps' skills or a model's tools.
     pub fn may_write(&self) -> bool {
         self.op != Op::Read
+            || self.runs_skills()
             || self.llm().is_some_and(|llm| !llm.skills.is_empty() || !llm.servers.is_empty())
     }
 
@@ -172,6 +174,7 @@ impl Skill {
     /// Whether an uncertain write may have followed others that succeeded.
     pub fn may_write_several_times(&self) -> bool {
         match &self.runner {
+            Some(Runner::Api(_)) if self.runs_skills() => true,
             Some(Runner::Api(steps)) => {
                 let repeats = |step: &Step| {
                     !step.from.is_empty() || step.paging.is_some() || step.response.more.is_some()

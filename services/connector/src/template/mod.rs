@@ -14,7 +14,7 @@ pub use self::places::{ShellScript, check_path};
 use crate::Invalid;
 use crate::expr::{Expr, Location, Scope, Variable};
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Template {
     pub(crate) parts: Vec<Part>,
     pub(crate) source: String,

@@ -30,6 +30,14 @@ pub(super) async fn check_connectors(control: &Control, report: &mut Report) -> 
         }
         check_needs(control, &settings.instance, &settings.config.0, report).await?;
     }
+    for (skill, leader) in control.store.unled_followers().await? {
+        report.fault(
+            Level::Warning,
+            "connectors",
+            format_args!("{skill} runs after {leader}, which does not exist"),
+            "Add that connector, or mend `after`",
+        );
+    }
     report.ok_if_no_findings(
         "connectors",
         format_args!("{} in order", counted(statuses.len(), "connector")),

@@ -1,5 +1,6 @@
 //! The api runner: goes through a skill's steps, their items and their pages.
 
+mod call;
 mod exchange;
 mod paging;
 mod request;
@@ -8,13 +9,14 @@ mod verdict;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use async_trait::async_trait;
-use errand_connector::Invalid;
 use errand_connector::expr::{Scope, Variable};
 use errand_connector::skill::{self, Paging, Step};
+use errand_connector::{Invalid, Page};
 use futures::future::join_all;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+pub(crate) use self::call::inputs_of;
 pub use self::exchange::headers_of;
 use self::exchange::{Answer, Requester};
 use self::paging::{Next, Position, Repeat};
@@ -238,10 +240,10 @@ impl<'a> ApiRun<'a> {
             return Ok(());
         }
         self.collector.begin_step(step.id.is_some() && self.job.definition.skill.reads_steps);
-        if step.from.is_empty() {
-            self.pages(step, &Value::Null, None, None).await?;
-        } else {
-            self.fan_out(step).await?;
+        match &step.call {
+            _ if !step.from.is_empty() => self.fan_out(step).await?,
+            Some(call) => Box::pin(self.call(step, call, &Value::Null, None)).await?,
+            None => self.pages(step, &Value::Null, None, None).await?,
         }
         self.collector.end_step(step.id.as_deref());
         Ok(())
@@ -279,6 +281,13 @@ impl<'a> ApiRun<'a> {
             let items = items.iter().map(read).collect::<Result<Vec<_>, RunError>>()?;
             if items.is_empty() {
                 break;
+            }
+            if let Some(call) = &step.call {
+                for (number, item, parent) in &items {
+                    Box::pin(self.call(step, call, item, parent.as_ref())).await?;
+                    self.progress.item = *number;
+                }
+                continue;
             }
             let position = |index| if index == 0 { &self.progress.position } else { &first_page };
             let requests: Vec<_> = items
@@ -350,11 +359,7 @@ impl<'a> ApiRun<'a> {
             self.is_mid_page = true;
             let page =
                 self.collector.take(&step.response, &answer.reply, &answer.scope, portion).await?;
-            if self.steps.iter().any(|later| later.from.contains(&self.progress.step)) {
-                let items: Vec<String> =
-                    page.records.iter().map(|record| record.to_json()).collect();
-                self.context.keep_items(self.progress.step, &items).await?;
-            }
+            self.keep_items(&page).await?;
             let has_more = self.progress.position.advance(step, &answer, &page)?;
             self.progress.pages += 1;
             self.progress.throttles = 0;
@@ -370,6 +375,15 @@ impl<'a> ApiRun<'a> {
         }
         self.progress.position = Position::default();
         self.collector.end_listing();
+        Ok(())
+    }
+
+    /// Keeps a page's records if a later step names this one in `from`.
+    async fn keep_items(&self, page: &Page<'_>) -> Result<(), RunError> {
+        if self.steps.iter().any(|later| later.from.contains(&self.progress.step)) {
+            let items: Vec<String> = page.records.iter().map(|record| record.to_json()).collect();
+            self.context.keep_items(self.progress.step, &items).await?;
+        }
         Ok(())
     }
 

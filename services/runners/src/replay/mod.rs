@@ -20,7 +20,7 @@ use self::memory::Memory;
 pub use self::player::{Trial, expectation, trials};
 pub use self::recording::{RecordMode, Recorder, Recording, Transcript};
 use crate::browser::Browsing;
-use crate::{Commit, Context, Job, RunError, Secrets, Sending, Suspended};
+use crate::{Commit, Context, Job, RunError, Secrets, Sending, SkillAnswer, SkillCall, Suspended};
 pub use errand_egress::SentRequest;
 
 /// The I/O of a [`Context`], which a dry run or a replay must supply.
@@ -39,6 +39,10 @@ pub trait Io: Sync {
     fn record_mode(&self) -> RecordMode<'_>;
     async fn admit(&self, once: bool) -> Result<(), RunError>;
     async fn pause(&self, duration: Duration) -> Result<(), RunError>;
+
+    async fn run_skill(&self, call: &SkillCall<'_>) -> Result<SkillAnswer, RunError> {
+        Err(RunError::Fail(format!("{} cannot be run here", call.skill)))
+    }
 
     fn import_file(&self) -> Result<std::fs::File, RunError> {
         Err(RunError::Fail("an import has no recording; try it with --dry-run".into()))
@@ -124,6 +128,10 @@ impl Context for MemoryContext<'_> {
 
     async fn send(&self, request: &Request, sending: Sending) -> Result<Response, RunError> {
         self.io.send(request, sending).await
+    }
+
+    async fn run_skill(&self, call: &SkillCall<'_>) -> Result<SkillAnswer, RunError> {
+        self.io.run_skill(call).await
     }
 
     async fn peer(&self, url: &Url) -> Result<Pinned, RunError> {

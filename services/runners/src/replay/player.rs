@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{Data, Io, MemoryContext, RecordMode, Recording, SentRequest};
-use crate::{Job, RunError, Secrets, Sending};
+use crate::{Job, RunError, Secrets, Sending, SkillAnswer, SkillCall};
 
 /// The placeholder for every credential, as in the recording.
 const MARK: &str = "[redacted]";
@@ -52,6 +52,8 @@ struct State {
     sent: usize,
     served: HashMap<String, usize>,
     previous: Option<usize>,
+    /// Which recorded run of a skill each step and item was given.
+    skills: HashMap<String, usize>,
     /// The requests, by number, that asked for a later page.
     turned_pages: Vec<usize>,
     has_crashed: bool,
@@ -145,6 +147,10 @@ impl<'a> Player<'a> {
     fn left_out(&self, definition: &Definition) -> Option<String> {
         let (state, is_api) =
             (self.state(), matches!(definition.skill.runner, Some(Runner::Api(_))));
+        let mut skills = self.recording.skills.iter().enumerate();
+        if let Some((_, run)) = skills.find(|(at, _)| state.skills.values().all(|it| it != at)) {
+            return Some(format!("this recorded skill was not run: {}", run.skill));
+        }
         let mut recorded = self.recording.exchanges.iter().map(|one| identity(&one.request));
         let request = recorded.find(|request| is_api && !state.served.contains_key(request))?;
         Some(format!("this recorded request was not made: {}", text::excerpt(&request, 300)))
@@ -226,6 +232,22 @@ impl Io for Player<'_> {
         }
         state.previous = Some(index).filter(|_| response.status.is_success()).or(state.previous);
         Ok(response)
+    }
+
+    async fn run_skill(&self, call: &SkillCall<'_>) -> Result<SkillAnswer, RunError> {
+        let (mut state, inputs) = (self.state(), Value::from(call.inputs.clone()));
+        let runs = &self.recording.skills;
+        let is_free = |at: &usize| {
+            (runs[*at].skill.as_str(), &runs[*at].inputs) == (call.skill, &inputs)
+                && state.skills.values().all(|given| given != at)
+        };
+        let at = state.skills.get(&call.place).copied().or_else(|| (0..runs.len()).find(is_free));
+        let at = at.ok_or_else(|| {
+            let asked = format!("{} with {inputs}", call.skill);
+            RunError::Fail(format!("this run was not recorded: {}", text::excerpt(&asked, 300)))
+        })?;
+        state.skills.insert(call.place.clone(), at);
+        Ok(SkillAnswer { result: runs[at].result.clone(), may_write: false })
     }
 
     async fn peer(&self, _: &url::Url) -> Result<Pinned, RunError> {

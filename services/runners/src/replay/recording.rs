@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::Data;
 use crate::reply::MAX_VALUE_BYTES;
-use crate::{Job, RunError, Secrets};
+use crate::{Job, RunError, Secrets, SkillCall};
 
 /// Headers that describe one transfer or one session, rather than the reply.
 const UNRECORDED: [&str; 6] = [
@@ -35,6 +35,9 @@ pub struct Recording {
     /// The names of the credentials that were set.
     pub credentials: BTreeSet<String>,
     pub(super) exchanges: Vec<Exchange>,
+    /// The skills that its steps ran.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) skills: Vec<SkillRun>,
     #[serde(skip_serializing_if = "Transcript::is_empty")]
     pub transcript: Transcript,
     /// The data that the exchanges produced when they were recorded.
@@ -53,6 +56,13 @@ pub struct Transcript {
 pub(super) struct Exchange {
     pub request: SentRequest,
     pub response: Received,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct SkillRun {
+    pub skill: String,
+    pub inputs: Value,
+    pub result: Value,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -124,6 +134,10 @@ impl Received {
     }
 }
 
+fn too_large() -> RunError {
+    RunError::Fail("a recording holds at most 64 MiB; narrow the run with its inputs".into())
+}
+
 impl Recorder {
     pub fn note_job(&self, job: &Job) {
         let recording = &mut self.notes().recording;
@@ -148,6 +162,14 @@ impl Recorder {
         self.notes().recording.transcript.calls.push(call);
     }
 
+    pub(crate) fn note_skill(&self, call: &SkillCall, result: &Value) -> Result<(), RunError> {
+        let (skill, inputs) = (call.skill.to_owned(), call.inputs.clone().into());
+        let mut notes = self.notes();
+        notes.bytes += result.to_string().len();
+        notes.recording.skills.push(SkillRun { skill, inputs, result: result.clone() });
+        if notes.bytes > MAX_VALUE_BYTES { Err(too_large()) } else { Ok(()) }
+    }
+
     pub fn note_answer(&self, answer: &str) {
         self.notes().recording.transcript.answer = self.secrets.in_messages.text(answer);
     }
@@ -162,9 +184,7 @@ impl Recorder {
         while let Some(chunk) = response.chunk().await? {
             body.extend(chunk);
             if self.notes().bytes + body.len() > MAX_VALUE_BYTES {
-                return Err(RunError::Fail(
-                    "a recording holds at most 64 MiB; narrow the run with its inputs".into(),
-                ));
+                return Err(too_large());
             }
         }
         if response.header("content-encoding").is_some_and(|coding| coding.contains("gzip")) {
@@ -204,6 +224,9 @@ impl Recorder {
                 request: SentRequest::new(&request, redactor),
                 response: Received { status: status.as_u16(), headers, body },
             });
+        }
+        for run in &mut recording.skills {
+            (run.inputs, run.result) = (redactor.value(&run.inputs), redactor.value(&run.result));
         }
         recording.cursors.values_mut().for_each(|cursor| *cursor = redactor.value(cursor));
         recording

@@ -17,7 +17,7 @@ export function Trouble({ run }) {
   const resolve = (/** @type {boolean} */ succeeded) => () =>
     post(`/runs/${run.id}/resolve`, { succeeded });
   const until =
-    !run.held_by && Date.parse(run.run_at) > Date.now()
+    !run.held_by && !run.awaits_approval_of && Date.parse(run.run_at) > Date.now()
       ? `; not before ${format.absolute(run.run_at)}`
       : "";
   const wait =
@@ -25,7 +25,7 @@ export function Trouble({ run }) {
     (run.due_at ? "its time" : null) ??
     "its turn: a free worker, room in its budgets, or a cursor that another run holds";
   return html`
-    <${Notice} tone="busy" text=${run.state === "queued" && `Waiting for ${wait}${until}.`}>${run.held_by && html`<${Release} target=${run.held_by} />`}<//>
+    <${Notice} tone="busy" text=${run.state === "queued" && `Waiting for ${wait}${until}.`}>${run.held_by && html`<${Release} target=${run.held_by} />`}${run.awaits_approval_of && html`<a href="/runs/${run.awaits_approval_of}">Run ${run.awaits_approval_of}</a>`}<//>
     <${Notice} tone=${run.state === "failed" ? "bad" : "warn"} text=${run.error}>
       ${run.state === "uncertain" && html`<${Button} does=${resolve(true)}>It happened<//><${Button} does=${resolve(false)}>It did not happen<//>`}
     <//>
@@ -86,7 +86,7 @@ export function RunPage({ id }) {
         ${kind === "webhook" && html`<${Replay} run=${run} opens />`}
         ${canRetry(run) && html`<${Button} kind="primary" does=${() => post(`/runs/${id}/retry`)}>${run.rejected ? "Ask again" : "Retry"}<//>`}
         ${run.open && html`<${Button} label="Dismiss run ${id}" does=${() => post(`/runs/${id}/dismiss`)}>Dismiss<//>`}
-        ${run.state === "queued" && !run.held_by && html`<${Button} does=${() => post(`/runs/${id}/retry`)}>Run now<//>`}
+        ${run.state === "queued" && !run.held_by && !run.awaits_approval_of && html`<${Button} does=${() => post(`/runs/${id}/retry`)}>Run now<//>`}
         ${canCancel(run) && html`<${Button} kind="danger" does=${() => post(`/runs/${id}/cancel`)}>Cancel<//>`}
       <//>
       <${Trouble} run=${run} />

@@ -41,7 +41,7 @@ pub(super) struct RunDetail {
     timeline: Vec<TimelineEntry>,
     /// How far it has got, unless it has succeeded.
     progress: Option<Progress>,
-    /// What a webhook delivered.
+    /// What a webhook delivered, or the result of the run that it follows.
     payload: Option<Value>,
     /// The run that called this one, or that it follows.
     parent: Option<RunId>,

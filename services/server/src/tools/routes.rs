@@ -161,7 +161,7 @@ async fn answer(
             if let Some(due_at) = run.due_at {
                 body["run_at"] = json!(due_at);
             }
-            if run.held_by.is_some() {
+            if run.held_by.is_some() || run.awaits_approval_of.is_some() {
                 body["waiting_for"] = run.waiting_for.into();
             }
             (StatusCode::ACCEPTED, body)

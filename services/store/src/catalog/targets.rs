@@ -227,19 +227,6 @@ impl Store {
         Ok(rows.into_iter().map(catalog_entry).collect())
     }
 
-    /// The skills that run `after` this one.
-    pub async fn followers(&self, address: &Address) -> Result<Vec<Address>> {
-        let skills: Vec<String> = sqlx::query_scalar(
-            "SELECT id FROM skills WHERE connector = $1 AND active AND $2 = ANY (follows)
-            ORDER BY id",
-        )
-        .bind(&address.instance.connector)
-        .bind(&address.skill)
-        .fetch_all(self.pool())
-        .await?;
-        Ok(skills.iter().map(|skill| address.instance.skill(skill)).collect())
-    }
-
     async fn explain_missing(&self, address: &Address) -> Result<Error> {
         self.instance(&address.instance).await?;
         let connectors = self.connectors().await?;

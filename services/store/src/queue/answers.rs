@@ -24,7 +24,7 @@ impl Run {
         self.result.as_ref().is_some_and(|result| !result.0.is_null())
     }
 
-    fn into_counts(self) -> Value {
+    pub(super) fn into_counts(self) -> Value {
         let Self { added, updated, removed, held, files, .. } = self;
         let mut counts =
             json!({ "added": added, "updated": updated, "removed": removed, "files": files });

@@ -253,16 +253,19 @@ impl Store {
     }
 
     /// Records durably that a write is about to be sent, or that none was.
-    /// The mark also goes on the runs that called this one, which must not start over either.
+    /// The mark also goes on the models that called this one, which must not start over either.
     pub async fn mark_effect(&self, claim: Claim, has_effect: bool) -> Result<()> {
         // Without the lock, the mark could land on a run that the rescuer has just requeued.
         let marked = sqlx::query(
             "WITH RECURSIVE chain AS (
-                SELECT id, parent, kind FROM run_data WHERE id = $1 AND claim_lock($1, $2)
-                UNION ALL SELECT r.id, r.parent, r.kind
-                FROM chain JOIN run_data r ON r.id = chain.parent AND chain.kind = 'call' AND $3
+                SELECT id, parent, kind, true AS is_marked FROM run_data
+                WHERE id = $1 AND claim_lock($1, $2)
+                UNION ALL SELECT r.id, r.parent, r.kind, chain.kind = 'call'
+                FROM chain JOIN run_data r ON r.id = chain.parent
+                    AND chain.kind IN ('call', 'step') AND $3
             )
-            UPDATE run_data SET has_effect = $3 WHERE id = ANY (ARRAY(SELECT id FROM chain))",
+            UPDATE run_data SET has_effect = $3
+            WHERE id = ANY (ARRAY(SELECT id FROM chain WHERE is_marked))",
         )
         .bind(claim.run)
         .bind(claim.token)

@@ -11,7 +11,8 @@ use crate::batch::Batch;
 use crate::data::records::cursor_label;
 use crate::data::small_writes::{SmallWrite, SmallWritesRow, body_bytes};
 use crate::queue::enqueue;
-use crate::{Claim, Claimed, Error, NewRun, Pass, Result, RunId, State, Store, Time};
+use crate::queue::followers::with_payloads;
+use crate::{Claim, Claimed, Error, Follower, Pass, Result, RunId, State, Store, Time};
 
 /// What a pass commits besides its staged batches.
 #[derive(Debug, Default)]
@@ -38,7 +39,7 @@ pub enum Transition {
         result: Value,
         pass: Pass,
         writes: Box<Writes>,
-        followers: Vec<NewRun>,
+        followers: Vec<Follower>,
     },
     Failed {
         error: String,
@@ -89,7 +90,7 @@ pub struct CompletionRow {
     outcome: CompletionColumns,
     writes: Option<WritesRow>,
     small_write: Option<Arc<SmallWrite>>,
-    followers: Vec<NewRun>,
+    followers: Vec<Follower>,
 }
 
 #[derive(Clone, sqlx::Type)]
@@ -298,7 +299,7 @@ impl Batch for CompletionRow {
     type Reply = bool;
 
     fn bytes(&self) -> usize {
-        self.outcome.result.as_ref().map_or(0, String::len)
+        self.outcome.result.as_ref().map_or(0, String::len) * (1 + self.followers.len())
             + self.small_write.as_ref().map_or(0, |write| body_bytes(&write.changes))
     }
 
@@ -327,12 +328,13 @@ impl Batch for CompletionRow {
         }
         let mut transaction = store.pool().begin().await?;
         let held = held_of(query.fetch_one(&mut *transaction).await?);
-        let followers: Vec<NewRun> = finishes
+        let followers: Vec<Follower> = finishes
             .iter()
             .zip(&held)
             .filter(|(_, held)| **held)
             .flat_map(|(finish, _)| finish.followers.clone())
             .collect();
+        let followers = with_payloads(&mut transaction, followers).await?;
         enqueue::insert(&mut transaction, &followers).await?;
         transaction.commit().await?;
         Ok(held)

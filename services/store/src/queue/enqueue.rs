@@ -68,6 +68,7 @@ pub enum RunKind {
     Watch,
     After,
     Call,
+    Step,
     Hook,
     Schedule,
     Incident,
@@ -76,7 +77,7 @@ pub enum RunKind {
 #[derive(Debug, Clone, sqlx::Type)]
 #[sqlx(type_name = "new_run")]
 pub struct NewRun {
-    lane: Lane,
+    pub(super) lane: Lane,
     pub(crate) version: String,
     pub(crate) state: State,
     pub(super) priority: i32,
@@ -85,7 +86,7 @@ pub struct NewRun {
     pub(crate) inputs: String,
     payload: Option<String>,
     pub(crate) idempotency_key: Option<String>,
-    singleton: Option<String>,
+    pub(super) singleton: Option<String>,
     pub(crate) lock_key: Option<String>,
     pub(crate) needs: Option<String>,
     depth: i32,
@@ -262,7 +263,7 @@ impl NewRun {
 
     /// Of all runs of one skill with this key, only the first is made.
     pub fn once_for(self, key: Option<&str>) -> Self {
-        Self { idempotency_key: key.map(|key| format!("key {}", indexable(key))), ..self }
+        Self { idempotency_key: key.map(stored_key), ..self }
     }
 
     /// For an id that was drawn from the runs' sequence, and handed out before the run was made.
@@ -313,6 +314,11 @@ impl NewRun {
     pub fn needs_approval(&self) -> bool {
         self.state == State::AwaitingApproval
     }
+}
+
+/// An idempotency key as the database has it.
+pub(super) fn stored_key(key: &str) -> String {
+    format!("key {}", indexable(key))
 }
 
 impl Enqueued {

@@ -179,8 +179,9 @@ impl Store {
     ) -> Result<(Run, Evidence)> {
         let run = self.run(id).await?;
         let evidence = sqlx::query_as(
-            "SELECT replayed_as, has_effect, is_rejected, is_resolved, predates_inferred_op,
-                lock_key, (SELECT covers_writes FROM saved_progress WHERE run = id)
+            "SELECT replayed_as, run_has_written(id) AS has_effect, is_rejected, is_resolved,
+                predates_inferred_op, lock_key,
+                (SELECT covers_writes FROM saved_progress WHERE run = id)
             FROM run_data WHERE id = $1",
         );
         let evidence: Evidence = evidence.bind(id).fetch_one(self.pool()).await?;
@@ -227,7 +228,8 @@ impl Store {
                 SELECT id, version, has_effect FROM run_data WHERE id = $1
                 UNION ALL
                 SELECT r.id, r.version, r.has_effect
-                FROM family JOIN run_data r ON r.parent = family.id AND r.kind = 'after'
+                FROM family JOIN run_data r ON r.parent = family.id
+                    AND r.kind IN ('after', 'step')
             )
             SELECT * FROM family WHERE id <> $1",
         )

@@ -7,7 +7,7 @@ use errand_connector::skill::Usd;
 use serde::Serialize;
 use sqlx::error::BoxDynError;
 use sqlx::postgres::{PgArgumentBuffer, PgTypeInfo, PgValueRef};
-use sqlx::{Decode, Encode, Postgres, Type};
+use sqlx::{Decode, Encode, PgConnection, Postgres, Type};
 
 use crate::{Address, Error, Json, Result, RunFilter, RunId, RunKind, Store, Time};
 
@@ -43,6 +43,8 @@ pub struct Run {
     pub waiting_for: Option<String>,
     /// While it is queued: the target of the hold that keeps it from starting.
     pub held_by: Option<String>,
+    /// While it is queued: the run, of a skill that its steps run, whose approval it waits for.
+    pub awaits_approval_of: Option<RunId>,
     /// Whether its last attempt was parked by a daily budget.
     #[serde(skip)]
     is_over_daily_budget: bool,
@@ -85,15 +87,18 @@ macro_rules! select_runs {
     ($rest:literal) => {
         concat!(
             "SELECT r.id, state, connector, instance, skill, version, actor, inputs, result, error,
-                coalesce(hold_in_words(held_by), waiting_for,
+                coalesce(hold_in_words(held_by), 'the approval of run ' || awaits_approval_of,
+                    waiting_for,
                     CASE WHEN state = 'queued' AND r.key IS NOT NULL THEN key_wait(r.id) END
-                ) AS waiting_for, held_by,
+                ) AS waiting_for, held_by, awaits_approval_of,
                 attempts, requests, turns, tokens, usd, added, updated, removed,
                 coalesce(files, '{}') AS files, coalesce(notices, '{}') AS notices,
                 run_due_at(state, run_at, not_before, started_at) AS due_at,
                 held, created_at, run_at, started_at, finished_at, kind, is_over_daily_budget
             FROM runs r JOIN lanes l ON l.id = r.lane,
-                LATERAL (SELECT CASE state WHEN 'queued' THEN run_hold(r.id) END) h (held_by) ",
+                LATERAL (SELECT CASE state WHEN 'queued' THEN run_hold(r.id) END) h (held_by),
+                LATERAL (SELECT CASE state WHEN 'queued' THEN run_awaited_approval(r.id) END)
+                    a (awaits_approval_of) ",
             $rest
         )
     };
@@ -102,7 +107,10 @@ macro_rules! select_runs {
 impl Run {
     /// Whether it will move on without a person, and today.
     pub fn is_worth_awaiting(&self) -> bool {
-        self.state.is_under_way() && self.held_by.is_none() && !self.waits_for_a_new_day()
+        self.state.is_under_way()
+            && self.held_by.is_none()
+            && self.awaits_approval_of.is_none()
+            && !self.waits_for_a_new_day()
     }
 
     /// False if it was queued for a later time than that.
@@ -110,6 +118,11 @@ impl Run {
         self.due_at.is_none_or(|due| {
             due.0.duration_since(jiff::Timestamp::now()).as_secs_f64() < wait.as_secs_f64()
         })
+    }
+
+    /// The run that a person must approve before this one goes on: itself, or one of its steps'.
+    pub fn awaited_approval(&self) -> Option<RunId> {
+        (self.state == State::AwaitingApproval).then_some(self.id).or(self.awaits_approval_of)
     }
 
     pub fn waits_for_a_new_day(&self) -> bool {
@@ -127,6 +140,11 @@ impl Run {
             .or_else(waiting)
             .unwrap_or_else(|| format!("the run was {}", self.state.name()))
     }
+}
+
+pub(super) async fn runs_by_id(connection: &mut PgConnection, ids: &[RunId]) -> Result<Vec<Run>> {
+    let runs = sqlx::query_as(select_runs!("WHERE r.id = ANY ($1)"));
+    Ok(runs.bind(ids).fetch_all(connection).await?)
 }
 
 impl Store {

@@ -84,7 +84,8 @@ impl Store {
             "SELECT unnest($1::bigint[])
             EXCEPT SELECT id FROM runs WHERE id = ANY ($1) AND CASE state
                 WHEN 'running' THEN true
-                WHEN 'queued' THEN NOT is_over_daily_budget AND run_hold(id) IS NULL END",
+                WHEN 'queued' THEN NOT is_over_daily_budget AND run_hold(id) IS NULL
+                    AND run_awaited_approval(id) IS NULL END",
         )
         .bind(ids)
         .fetch_all(self.pool())

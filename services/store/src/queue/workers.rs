@@ -66,6 +66,7 @@ impl Store {
     pub async fn explain_wait(&self, mut run: crate::Run) -> Result<crate::Run> {
         if run.state == crate::State::Queued
             && run.held_by.is_none()
+            && run.awaits_approval_of.is_none()
             && let Some(needs) = self.unserved_needs(run.id).await?
         {
             let with: String =
@@ -92,11 +93,16 @@ impl Store {
     }
 
     /// The unfinished runs that a caller who waits for `run` depends on or has caused: the run,
-    /// those that have started with its cursor or are before it in its key, and those that follow it.
+    /// those that have started with its cursor or are before it in its key, those that follow it,
+    /// and those that ran it as a step.
     pub async fn runs_around(&self, run: RunId) -> Result<Vec<RunId>> {
         Ok(sqlx::query_scalar(
-            "WITH RECURSIVE family AS (
-                SELECT id FROM run_data WHERE id = $1
+            "WITH RECURSIVE callers AS (
+                SELECT id, parent, kind FROM run_data WHERE id = $1
+                UNION ALL SELECT r.id, r.parent, r.kind
+                FROM callers JOIN run_data r ON r.id = callers.parent AND callers.kind = 'step'
+            ), family AS (
+                SELECT min(id) AS id FROM callers
                 UNION ALL SELECT r.id FROM family JOIN run_data r ON r.parent = family.id
             ), own AS (
                 SELECT id, lane, priority, key, lock_key FROM runs

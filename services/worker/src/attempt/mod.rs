@@ -3,6 +3,7 @@
 //! A worker holds thousands of these futures, so the rarely taken branches are boxed.
 
 pub(crate) mod failure;
+mod followers;
 mod hooks;
 pub(crate) mod ledger;
 mod outage;
@@ -13,11 +14,9 @@ pub(crate) mod write_order;
 use std::time::Duration;
 
 use errand_connector::skill::Op;
-use errand_connector::{Definition, Object, text};
+use errand_connector::{Definition, text};
 use errand_runners::{Context, Done, Job, RunError, Suspended};
-use errand_store::{
-    Claimed, Completion, ConnectionStatus, Error, LAST_SAVED, NewRun, Transition, Trigger,
-};
+use errand_store::{Claimed, Completion, ConnectionStatus, Error, LAST_SAVED, Transition};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -189,7 +188,7 @@ async fn succeed(
     let RunContext { worker, run, .. } = context;
     // A hook starts no `after` runs: they would have hooks of their own, without end.
     let followers = if run.followed && !run.is_in_hook() {
-        Box::pin(followers(worker, run, &job.inputs)).await?
+        Box::pin(followers::of(worker, run, &job.inputs, &done.result)).await?
     } else {
         Vec::new()
     };
@@ -254,32 +253,6 @@ async fn overtime(context: &RunContext<'_>, timeout: Duration) -> Suspended {
         text::spoken(timeout)
     ))
     .into()
-}
-
-/// The runs of the skills that come `after` this one. Each gets those inputs that it declares too.
-async fn followers(
-    worker: &Worker,
-    run: &Claimed,
-    inputs: &Object,
-) -> Result<Vec<NewRun>, RunError> {
-    let mut runs = Vec::new();
-    for address in &retry(|| worker.store.followers(&run.address)).await? {
-        let prepared = retry_transient(|| worker.store.target(address)).await.map(|target| {
-            let mut inputs = inputs.clone();
-            inputs.retain(|name, _| {
-                target.definition.skill.inputs.iter().any(|input| input.name == *name)
-            });
-            let origin = Trigger::After { run: run.claim.run };
-            let prepared = target.prepare(&inputs, origin);
-            prepared.unwrap_or_else(|error| target.refuse(&inputs, origin, &error))
-        });
-        runs.extend(
-            prepared.inspect_err(
-                |error| tracing::error!(%error, "cannot start {address} after this run"),
-            ),
-        );
-    }
-    Ok(runs)
 }
 
 fn completion((transition, failures): (Transition, i32), mut detail: Value) -> Completion {

@@ -50,7 +50,7 @@ pub(super) async fn start(
     definition: &Definition,
 ) -> Result<Start, RunError> {
     if run.has_progress()
-        && let Some(start) = Box::pin(resume(store, run)).await?
+        && let Some(start) = Box::pin(resume(store, run, definition)).await?
     {
         return Ok(start);
     }
@@ -61,15 +61,20 @@ pub(super) async fn start(
     Ok(Start { pass, started_at: run.started_at, progress: None, saved: None })
 }
 
-async fn resume(store: &Store, run: &Claimed) -> Result<Option<Start>, RunError> {
+async fn resume(
+    store: &Store,
+    run: &Claimed,
+    definition: &Definition,
+) -> Result<Option<Start>, RunError> {
     let bytes = retry(|| store.progress(run)).await?;
     let Some(saved) = bytes.as_ref().and_then(|bytes| serde_json::from_slice::<Saved>(bytes).ok())
     else {
         return Ok(None);
     };
-    // A run that has written cannot start again, so it goes on under the new settings.
+    // A run that has written, or whose steps' skills may have, cannot start again, so it goes on
+    // under the new settings.
     let is_outdated = saved.basis.is_some_and(|saved| saved != basis(run));
-    if is_outdated && saved.pass.is_saved && !run.has_effect {
+    if is_outdated && saved.pass.is_saved && !run.has_effect && !definition.skill.runs_skills() {
         let notice = "the skill or its settings changed in mid-run, so it started again";
         retry(|| store.add_notice(run.claim, notice)).await?;
         return Ok(None);

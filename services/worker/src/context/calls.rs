@@ -12,28 +12,68 @@ use tokio::time::Instant;
 use crate::context::RunContext;
 use crate::retry::retry;
 
-const MAX_DEPTH: i32 = 4;
+pub(crate) const MAX_DEPTH: i32 = 4;
 /// How often a caller checks whether the called run is still queued.
 const POLL: Duration = Duration::from_secs(1);
 /// How long a caller is parked for a held run. A release wakes it sooner.
 const HOLD_POLL: Duration = Duration::from_mins(5);
+/// After this a step's caller is parked.
+const LONGEST_STEP_WAIT: Duration = Duration::from_secs(5);
+
+/// How a caller waits.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Patience {
+    /// To the end, and within its own timeout: a model, or the run of a hook.
+    Whole,
+    /// Briefly, since it can come back to the call.
+    Step,
+}
 
 /// The called run that this attempt waits for.
 #[derive(Clone, Copy)]
 pub(crate) struct Awaited {
-    id: RunId,
+    pub id: RunId,
     /// Whether the caller would find it again even if it had to start over.
     pub is_always_found: bool,
 }
 
+pub(crate) fn too_deep() -> String {
+    format!("skills may call each other only {MAX_DEPTH} deep")
+}
+
+/// `skill` is of the caller's instance, and `connector/skill` of another.
+pub(crate) fn address_of(name: &str, caller: &Address) -> Result<Address, RunError> {
+    match name.contains('/') {
+        true => name.parse().map_err(RunError::Fail),
+        false => Ok(caller.instance.skill(name)),
+    }
+}
+
 impl RunContext<'_> {
-    /// `skill` is of this instance, and `connector/skill` of another.
     pub(crate) async fn target(&self, name: &str) -> Result<Arc<Target>, RunError> {
-        let address: Address = match name.contains('/') {
-            true => name.parse().map_err(RunError::Fail)?,
-            false => self.run.address.instance.skill(name),
-        };
+        let address = address_of(name, &self.run.address)?;
         retry(|| self.worker.store.target(&address)).await
+    }
+
+    /// The run that a call of `target` would make, or why there can be none.
+    pub(super) async fn prepare_call(
+        &self,
+        target: &Target,
+        inputs: &Object,
+    ) -> Result<Result<NewRun, String>, RunError> {
+        if self.run.depth >= MAX_DEPTH {
+            return Ok(Err(too_deep()));
+        }
+        let run = match target.prepare(inputs, Trigger::Call { caller: self.run, is_hook: false }) {
+            Ok(run) => run,
+            Err(invalid) => return Ok(Err(invalid.0)),
+        };
+        if retry(|| self.worker.store.is_blocked_by_caller(&run)).await? {
+            return Ok(Err("it would wait for ever, since its caller holds its cursor, snapshot \
+                or `queue.key`; give it one of its own"
+                .into()));
+        }
+        Ok(Ok(run))
     }
 
     pub(crate) async fn call_skill(
@@ -43,12 +83,9 @@ impl RunContext<'_> {
         key: &str,
     ) -> Result<Called, RunError> {
         let (store, target) = (&self.worker.store, self.target(name).await?);
-        if self.run.depth >= MAX_DEPTH {
-            return Ok(Called::Failed(format!("skills may call each other only {MAX_DEPTH} deep")));
-        }
-        let run = match target.prepare(inputs, Trigger::Call { caller: self.run, is_hook: false }) {
+        let run = match self.prepare_call(&target, inputs).await? {
             Ok(run) => run,
-            Err(invalid) => return Ok(Called::Failed(invalid.0)),
+            Err(refusal) => return Ok(Called::Failed(refusal)),
         };
         let (address, writes) = (&target.address, target.definition.skill.op != Op::Read);
         self.admit(writes).await?;
@@ -65,25 +102,23 @@ impl RunContext<'_> {
             )));
         }
         // Even a skill that only reads may have called one that writes.
-        let may_have_written = run.state == State::AwaitingApproval
+        let may_have_written = run.awaited_approval().is_some()
             || run.held_by.is_some()
             || (writes && run.state == State::Succeeded)
-            || retry(|| store.has_effect(run.id)).await?;
+            || retry(|| store.has_written(run.id)).await?;
         self.settle_effect(may_have_written).await?;
+        if let Some(id) = run.awaited_approval() {
+            self.notice(&format!(
+                "run {id} of {address} awaits approval: `errand runs approve {id}`"
+            ))
+            .await?;
+            return Ok(Called::AwaitsApproval(format!(
+                "Not done yet: run {id} awaits the operator's approval, and goes ahead on its own \
+                once approved. Do not call it again."
+            )));
+        }
         Ok(match run.state {
             State::Succeeded => Called::Succeeded(run.into_answer_of(&target.definition.skill)),
-            State::AwaitingApproval => {
-                self.notice(&format!(
-                    "run {0} of {address} awaits approval: `errand runs approve {0}`",
-                    run.id
-                ))
-                .await?;
-                Called::AwaitsApproval(format!(
-                    "Not done yet: run {} awaits the operator's approval, and goes ahead on its \
-                    own once approved. Do not call it again.",
-                    run.id
-                ))
-            }
             _ => Called::Failed(run.failure()),
         })
     }
@@ -99,46 +134,14 @@ impl RunContext<'_> {
         let (store, runs) = (&self.worker.store, [run]);
         let Some(id) = retry(|| store.enqueue(&runs)).await?[0].id() else { return Ok(None) };
         self.ledger().awaited = Some(Awaited { id, is_always_found });
-        let needs = retry(|| store.unserved_needs(id)).await?.unwrap_or_default();
-        if let Some(need) = needs.iter().find(|need| !crate::has_program(need)) {
-            return Err(RunError::Fail(format!(
-                "the run {id} that it called needs {}, which no worker has",
-                errand_store::need_in_words(need)
-            )));
-        }
-        let _lent = self.worker.in_flight.lend(self.run.claim);
-        let run = loop {
-            // Time that the called run spends queued does not count against the caller's timeout.
-            self.outbound.traffic().waited += POLL;
-            let began = Instant::now();
-            let run = retry(|| store.await_run(id, POLL)).await?;
-            self.outbound.traffic().waited -= if run.state == State::Queued {
-                POLL.saturating_sub(began.elapsed())
-            } else {
-                POLL
-            };
-            if !run.is_worth_awaiting() {
-                break run;
-            }
-            if run.state == State::Queued
-                && let Some(provider) = retry(|| store.outage_of(id)).await?
-            {
-                // The caller waits in the queue too, rather than hold a slot for days.
-                let may_write = self.ledger().effect_in_doubt;
-                self.settle_effect(may_write || retry(|| store.has_effect(id)).await?).await?;
-                self.ledger().is_held = true;
-                let cause = format!("{provider} is down, so the run {id} that it called waits");
-                return Err(RunError::outage_of(provider, cause));
-            }
-        };
+        let run = self.wait_for_called(id, Patience::Whole).await?;
         // A caller that starts over would not find such a hook's run, so it is told instead.
         let can_park = is_always_found || run.kind != RunKind::Hook;
         let is_held = run.held_by.is_some();
         let parks = if is_held { can_park } else { run.waits_for_a_new_day() };
         if parks {
             // Park the caller too, rather than hold a slot for a day.
-            let may_write = self.ledger().effect_in_doubt;
-            self.settle_effect(may_write || retry(|| store.has_effect(id)).await?).await?;
+            self.settle_before_parking(id).await?;
             let delay = run.run_at.0.duration_since(jiff::Timestamp::now()).unsigned_abs();
             let delay = if is_held { HOLD_POLL } else { delay };
             let reason = run.waiting_for.unwrap_or_default();
@@ -146,6 +149,58 @@ impl RunContext<'_> {
         }
         self.ledger().awaited = None;
         Ok(Some(run))
+    }
+
+    /// Gives the run when it has ended or will not soon, and lends it the caller's slot meanwhile.
+    pub(super) async fn wait_for_called(
+        &self,
+        id: RunId,
+        patience: Patience,
+    ) -> Result<Run, RunError> {
+        let (store, is_step) = (&self.worker.store, patience == Patience::Step);
+        let needs = retry(|| store.unserved_needs(id)).await?.unwrap_or_default();
+        if let Some(need) = needs.iter().find(|need| !crate::has_program(need)) {
+            return Err(RunError::Fail(format!(
+                "the run {id} that it called needs {}, which no worker has",
+                errand_store::need_in_words(need)
+            )));
+        }
+        let (_lent, since) = (self.worker.in_flight.lend(self.run.claim), Instant::now());
+        loop {
+            // Time that the called run spends queued does not count against the caller's timeout,
+            // and for a step none of its time does.
+            self.outbound.traffic().waited += POLL;
+            let began = Instant::now();
+            let run = retry(|| store.await_run(id, POLL)).await?;
+            self.outbound.traffic().waited -= if is_step || run.state == State::Queued {
+                POLL.saturating_sub(began.elapsed())
+            } else {
+                POLL
+            };
+            if !run.is_worth_awaiting() {
+                return Ok(run);
+            }
+            if run.state == State::Queued
+                && let Some(provider) = retry(|| store.outage_of(id)).await?
+            {
+                // The caller waits in the queue too, rather than hold a slot for days.
+                if !is_step {
+                    self.settle_before_parking(id).await?;
+                }
+                self.ledger().is_held = true;
+                let cause = format!("{provider} is down, so the run {id} that it called waits");
+                return Err(RunError::outage_of(provider, cause));
+            }
+            if is_step && since.elapsed() >= LONGEST_STEP_WAIT {
+                return Ok(run);
+            }
+        }
+    }
+
+    async fn settle_before_parking(&self, called: RunId) -> Result<(), RunError> {
+        let may_write = self.ledger().effect_in_doubt;
+        self.settle_effect(may_write || retry(|| self.worker.store.has_written(called)).await?)
+            .await
     }
 
     /// Cancels the called run when its caller gives up, and records whether it wrote, if known.
@@ -156,7 +211,7 @@ impl RunContext<'_> {
         let actor = format!("run:{}", self.run.claim.run);
         retry(|| store.decide(id, Decision::Cancel, &actor)).await.ok();
         if let (Ok(run), Ok(has_effect), false) =
-            (store.run(id).await, store.has_effect(id).await, is_always_found)
+            (store.run(id).await, store.has_written(id).await, is_always_found)
             && (run.state == State::Cancelled || (has_effect && !self.ledger().effect_in_doubt))
         {
             self.settle_effect(has_effect).await.ok();

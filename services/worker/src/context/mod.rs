@@ -13,6 +13,7 @@ pub(crate) mod peers;
 mod saving;
 mod spending;
 mod stager;
+mod steps;
 mod timeline;
 pub mod tokens;
 pub(crate) mod write_guard;
@@ -27,7 +28,8 @@ use errand_connector::{Changes, Definition, Object, Script};
 use errand_egress::{Pinned, Request, Response};
 use errand_runners::replay::RecordMode;
 use errand_runners::{
-    Commit, Context, Done, Job, LlmContext, OutagePolicy, RunError, Secrets, Sending, Suspended,
+    Commit, Context, Done, Job, LlmContext, OutagePolicy, RunError, Secrets, Sending, SkillAnswer,
+    SkillCall, Suspended,
 };
 use errand_store::{Claimed, Pass, Writes};
 use serde_json::Value;
@@ -244,6 +246,10 @@ impl Context for RunContext<'_> {
             self.note_good_reply(&request.authority(), GOOD_REPLIES).await;
         }
         self.outbound.record(request, response?).await
+    }
+
+    async fn run_skill(&self, call: &SkillCall<'_>) -> Result<SkillAnswer, RunError> {
+        self.run_step(call).await
     }
 
     async fn peer(&self, url: &url::Url) -> Result<Pinned, RunError> {

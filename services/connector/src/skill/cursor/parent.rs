@@ -45,7 +45,8 @@ impl Step {
         let mut templates = vec![&self.url];
         templates.extend(self.headers.iter().map(|(_, value)| value));
         templates.extend(self.basic.iter().flat_map(|(username, password)| [username, password]));
-        self.query.iter().for_each(|query| gather(query, &mut templates));
+        let inputs = self.call.iter().flat_map(|call| &call.inputs);
+        self.query.iter().chain(inputs).for_each(|fields| gather(fields, &mut templates));
         match &self.body {
             Some(Body::Json(body) | Body::Form(body)) => gather(body, &mut templates),
             Some(Body::Text(body)) => templates.push(body),
