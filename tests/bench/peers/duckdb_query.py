@@ -4,7 +4,7 @@ import json
 import sys
 import time
 
-import duckdb
+import duckdb  # type: ignore[import-not-found, unused-ignore]
 
 began = time.perf_counter()
 with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
