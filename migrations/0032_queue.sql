@@ -90,7 +90,8 @@ CREATE TABLE key_turns (
     key text NOT NULL
 );
 CREATE INDEX key_turns_due ON key_turns (lane, priority, due_at);
-CREATE INDEX key_turns_of_key ON key_turns (key, lane);
+-- The condition keeps the planner from using this for a query that names no key.
+CREATE INDEX key_turns_of_key ON key_turns (key, lane) WHERE key IS NOT NULL;
 
 -- Asks the next claim to look at a lane again, and at one of its keys, or with null at all of them.
 CREATE TABLE wakes (lane integer NOT NULL, key text DEFAULT '');

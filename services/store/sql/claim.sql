@@ -139,7 +139,7 @@ BEGIN
         INTO v_picked FROM (
             SELECT * FROM (
                 SELECT place, lock_key, c.bytes, is_free FROM claimable(p) c
-                WHERE key = '' COLLATE "C"
+                WHERE key = ''
                     AND (sort_at, run) >= (v_turns.first_at, v_turns.first_run)
                     AND sort_at <= p.now
                 ORDER BY sort_at, run LIMIT p.runs + LOOKAHEAD

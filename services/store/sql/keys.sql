@@ -10,7 +10,7 @@ CREATE OR REPLACE FUNCTION key_next(
     SELECT chosen.* FROM (
         SELECT * FROM (
             (SELECT * FROM queue WHERE (lane, priority, key) = (p_lane, p_priority, p_key)
-                AND sort_at = '-infinity' ORDER BY run LIMIT 1)
+                AND sort_at <= '-infinity' ORDER BY sort_at, run LIMIT 1)
             UNION ALL
             (SELECT * FROM queue WHERE (lane, priority, key) = (p_lane, p_priority, p_key)
                 AND sort_at > '-infinity' ORDER BY sort_at, run LIMIT 1)
@@ -163,7 +163,7 @@ BEGIN
         array_agg(k.key) AS keys,
         bool_and(c.lock_key IS NULL AND c.bytes <= p.uncounted_bytes) AS are_plain
     INTO v_picked
-    FROM unnest(p_keys COLLATE "C") WITH ORDINALITY k (key, n),
+    FROM unnest(p_keys) WITH ORDINALITY k (key, n),
         key_state(p, k.key, p_skill, p_uncounted) s,
         LATERAL (SELECT greatest(0, least(p.runs, s.places, s.permits))) allowed (most),
         LATERAL (

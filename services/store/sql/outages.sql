@@ -132,7 +132,7 @@ CREATE OR REPLACE FUNCTION outage_probe(
 BEGIN
     WITH ready AS NOT MATERIALIZED (
         SELECT run, sort_at, (SELECT outage_since IS NULL FROM run_data WHERE id = run) AS is_fresh
-        FROM claimable(p) WHERE key = '' COLLATE "C" AND sort_at <= p.now AND is_free
+        FROM claimable(p) WHERE key = '' AND sort_at <= p.now AND is_free
     )
     SELECT run, is_fresh INTO run, is_fresh FROM (
         (SELECT * FROM ready WHERE is_fresh AND NOT p_is_newest ORDER BY sort_at, run LIMIT 1)
