@@ -1,14 +1,20 @@
 //! Group commit: whatever arrives while one statement runs goes together in the next.
 
+use std::time::Duration;
+
 use tokio::sync::{mpsc, oneshot};
 
 use crate::{Error, Result, Store};
 
 const MOST_ITEMS: usize = 1000;
 const MOST_BYTES: usize = 32 << 20;
+/// A batch of this many suggests that more are coming.
+const FLOOD: usize = 8;
 
 pub trait Batch: Sized + Send + Sync + 'static {
     type Reply: Send;
+    /// How long to let items gather between commits, in a flood.
+    const GATHERING: Duration = Duration::ZERO;
 
     fn bytes(&self) -> usize;
 
@@ -43,6 +49,10 @@ impl<T: Batch> Batcher<T> {
                 }
                 for (waiter, reply) in waiters.into_iter().zip(commit(&store, &items).await) {
                     waiter.send(reply).ok();
+                }
+                let is_worth_gathering = items.len() >= FLOOD && receiver.len() < MOST_ITEMS / 4;
+                if is_worth_gathering && !T::GATHERING.is_zero() {
+                    tokio::time::sleep(T::GATHERING).await;
                 }
             }
         });

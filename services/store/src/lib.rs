@@ -28,7 +28,7 @@ use std::sync::Arc;
 pub use address::{Address, Instance, InstanceFilter, RunId};
 pub use audit::*;
 pub use backup::*;
-pub use batch::Batcher;
+pub use batch::{Batch, Batcher};
 pub use catalog::*;
 pub use connect::{Database, connect};
 pub use data::*;

@@ -79,7 +79,8 @@ pub async fn run(
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
     let committer = committer::Committer::new(store.clone());
-    let (has, in_flight, pacers) = Default::default();
+    let (has, pacers) = Default::default();
+    let in_flight = in_flight::InFlight::new(options.concurrency);
     let model_client = client.trusting();
     let worker = Arc::new(Worker {
         events: context::event_writer::EventWriter::new(store.clone()),

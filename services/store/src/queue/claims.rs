@@ -101,7 +101,7 @@ pub struct Room<'a> {
 /// What one call of [`Store::claim`] took, and what it left.
 #[derive(Debug)]
 pub struct Claims {
-    /// Oldest first.
+    /// In the order in which they should start.
     pub runs: Vec<Claimed>,
     /// How long until a run that is waiting may become ready.
     pub wake_in: Option<Duration>,
@@ -161,6 +161,7 @@ struct RunRow {
 
 impl ClaimRow {
     fn into_runs(mut self) -> impl Iterator<Item = Claimed> {
+        self.runs.sort_unstable_by_key(|run| run.id);
         std::mem::take(&mut self.runs).into_iter().map(move |run| Claimed {
             claim: Claim { run: run.id, token: self.token },
             address: self.address.clone(),
@@ -216,7 +217,6 @@ impl Store {
         for row in rows {
             runs.extend(ClaimRow::from_row(&row)?.into_runs());
         }
-        runs.sort_by_key(|run| run.claim.run);
         let wake_in = last.try_get::<Option<f64>, _>("wake_in")?.map(seconds);
         Ok(Claims { runs, wake_in, has_more: last.try_get("has_more")? })
     }

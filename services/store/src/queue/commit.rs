@@ -68,6 +68,8 @@ pub enum Transition {
         delay: Duration,
         progress: Option<Vec<u8>>,
     },
+    /// It was claimed ahead and got no slot, so it goes back as it was.
+    Unstarted,
     /// The worker is stopping, and hands the run back.
     Released {
         progress: Option<Vec<u8>>,
@@ -153,7 +155,7 @@ impl Transition {
             Self::Cancelled => "cancelled",
             Self::Retry { .. } => "retrying",
             Self::Parked { .. } | Self::Outage { .. } => "parked",
-            Self::Released { .. } => "released",
+            Self::Unstarted | Self::Released { .. } => "released",
         }
     }
 
@@ -221,6 +223,7 @@ impl Store {
             Transition::Released { progress } => {
                 row.progress = progress.map(|progress| self.seal_progress(id, &progress))
             }
+            Transition::Unstarted => row.progress = run.progress.clone(),
             Transition::Failed { .. } => row.state = State::Failed,
             Transition::Uncertain { .. } => row.state = State::Uncertain,
             Transition::Cancelled => row.state = State::Cancelled,
@@ -297,6 +300,7 @@ impl Store {
 
 impl Batch for CompletionRow {
     type Reply = bool;
+    const GATHERING: Duration = Duration::from_millis(8);
 
     fn bytes(&self) -> usize {
         self.outcome.result.as_ref().map_or(0, String::len) * (1 + self.followers.len())

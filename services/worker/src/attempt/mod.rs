@@ -40,7 +40,12 @@ pub(crate) async fn handle(worker: &Worker, mut run: Claimed) {
         Box::pin(version::refresh(worker, &mut run)).await;
     }
     let work = async {
-        let (mut slot, began) = (worker.in_flight.slot(run.claim), Instant::now());
+        let mut slot = worker.in_flight.slot(run.claim);
+        let (has_slot, began) = (slot.start().await, Instant::now());
+        if !has_slot {
+            let unstarted = completion((Transition::Unstarted, run.failures), json!({}));
+            return Box::pin(commit(worker, &run, unstarted, &mut slot, began)).await;
+        }
         let completion = attempt(worker, &run, &mut slot).await.unwrap_or_else(|error| {
             let retry_state = RetryState {
                 failures: run.failures,
@@ -53,7 +58,7 @@ pub(crate) async fn handle(worker: &Worker, mut run: Claimed) {
             Some(completion(retry_state.after(error, None, false), json!({})))
         });
         if let Some(completion) = completion {
-            commit(worker, &run, completion, began).await;
+            commit(worker, &run, completion, &mut slot, began).await;
         }
     };
     observe(&run, std::pin::pin!(work)).await;
@@ -266,7 +271,13 @@ fn first_line(message: &str) -> &str {
     message.lines().next().unwrap_or_default()
 }
 
-async fn commit(worker: &Worker, run: &Claimed, mut next: Completion, began: Instant) {
+async fn commit(
+    worker: &Worker,
+    run: &Claimed,
+    mut next: Completion,
+    slot: &mut SlotGuard<'_>,
+    began: Instant,
+) {
     // If the database refuses the completion, the run ends with that error instead.
     for _ in 0..2 {
         let (event, error, detail) = (
@@ -274,7 +285,7 @@ async fn commit(worker: &Worker, run: &Claimed, mut next: Completion, began: Ins
             next.transition.error().map(str::to_owned),
             next.detail.clone(),
         );
-        let refusal = match worker.committer.commit(run, next).await {
+        let refusal = match worker.committer.commit(run, next, slot).await {
             Ok(true) => return report(run, event, error, began.elapsed()),
             Ok(false) => {
                 return tracing::warn!(

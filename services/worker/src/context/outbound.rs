@@ -24,7 +24,7 @@ const LONGEST_DRY_WAIT: Duration = Duration::from_secs(60);
 /// With a database that is always slow, a request goes late rather than never.
 const MOST_RENEWALS: usize = 3;
 /// After this long, a provider may have asked for a pause that the claim did not know of.
-const CLAIM_PERMIT_LIFETIME: Duration = Duration::from_millis(50);
+const CLAIM_PERMIT_LIFETIME: Duration = Duration::from_millis(100);
 
 pub(crate) struct Outbound<'a> {
     pub store: &'a Store,
@@ -177,7 +177,7 @@ impl Outbound<'_> {
         let is_taken = run.has_permit
             && traffic.permits == 0
             && !self.definition.skill.may_write()
-            && worker.in_flight.age(run.claim).is_some_and(|age| age < CLAIM_PERMIT_LIFETIME);
+            && worker.in_flight.is_fresh(run.claim, CLAIM_PERMIT_LIFETIME);
         if is_taken {
             (traffic.permits, traffic.uncounted_requests) = (1, 1);
         }
@@ -287,7 +287,14 @@ impl Outbound<'_> {
     pub async fn pause(&self, duration: Duration) -> Result<(), RunError> {
         metrics::counter!("errand_throttles_total", "connector" => self.connector()).increment(1);
         let keys = self.pause_keys();
-        retry(|| self.store.pause(&keys, duration)).await
+        let note = || {
+            if let Sender::Run(_, worker) = self.sender {
+                worker.in_flight.note_pause();
+            }
+        };
+        // Before, for the runs in hand, and after, for those that were claimed meanwhile.
+        note();
+        retry(|| self.store.pause(&keys, duration)).await.inspect(|()| note())
     }
 
     fn pause_keys(&self) -> Vec<String> {

@@ -4,14 +4,19 @@ use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use errand_store::{Batcher, Claimed, Completion, CompletionRow, Instance, Result, Store};
+use errand_store::{
+    Batch, Batcher, Claimed, Completion, CompletionRow, Instance, Result, Store, Transition,
+};
 
+use super::in_flight::SlotGuard;
 use crate::retry::retry_transient;
 
 /// How often records are offered to a database that is short of disk or memory, which they may be
 /// the cause of. A run that has made a write cannot be run again, so it waits longer.
 const TRIES: u32 = 3;
 const TRIES_AFTER_WRITE: u32 = 300;
+/// A completion up to this size may wait for its commit without a slot.
+const SMALL_BYTES: usize = 16 << 10;
 
 pub(crate) struct Committer {
     store: Store,
@@ -26,8 +31,15 @@ impl Committer {
     }
 
     /// Says whether the claim still held. Fencing makes it safe to repeat after a lost reply.
-    pub async fn commit(&self, run: &Claimed, completion: Completion) -> Result<bool> {
+    pub async fn commit(
+        &self,
+        run: &Claimed,
+        completion: Completion,
+        slot: &mut SlotGuard<'_>,
+    ) -> Result<bool> {
+        let has_succeeded = matches!(completion.transition, Transition::Succeeded { .. });
         let row = self.store.prepare_finish(run, completion);
+        slot.finish(has_succeeded, row.bytes() <= SMALL_BYTES);
         let batcher = {
             let mut batchers = self.batchers.lock().unwrap_or_else(PoisonError::into_inner);
             let key = row.writes().then(|| run.address.instance.clone());

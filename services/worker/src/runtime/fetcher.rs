@@ -8,10 +8,10 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::in_flight::Free;
 use super::quarantine::Quarantine;
 use crate::Worker;
 
-const LIGHT_SLOTS: usize = 2000;
 /// For the ordinary runs in flight, and again for the `no_io` runs, which must not wait for a long
 /// sync. An attempt makes about three copies of what its run carries.
 const MAX_WEIGHT: usize = 64 << 20;
@@ -44,15 +44,16 @@ pub(crate) async fn fetch(
             }
             none()
         });
-        let (is_flood, took_some) =
-            (runs.iter().filter(|run| run.no_io).count() >= FLOOD, !runs.is_empty());
+        let no_io_runs = runs.iter().filter(|run| run.no_io).count();
+        let took_some = !runs.is_empty();
         runs.into_iter().for_each(|run| drop(runtime.send(run)));
         if took_some && has_more {
-            // With every slot taken, another claim would find nothing to do.
-            if worker.in_flight.counts(true).0 < worker.options.concurrency {
+            let Free { slots, ahead, no_io_slots, .. } = worker.in_flight.free();
+            let room = if no_io_runs > 0 { no_io_slots } else { slots + ahead };
+            if room > 0 {
                 continue;
             }
-        } else if is_flood {
+        } else if no_io_runs >= FLOOD {
             // A claim and a commit cost much the same for ten runs as for one.
             tokio::time::sleep(GATHERING).await;
         }
@@ -91,13 +92,17 @@ async fn claim(
             return Ok(Claims { runs: suspects, ..none() });
         }
     }
-    let (taken, working) = (worker.in_flight.counts(true), worker.in_flight.counts(false));
+    let free = worker.in_flight.free();
     let claims = if quarantine.admits_others(worker) {
-        claim_into(worker, &Room { only: around.as_deref(), ..room(worker, has, taken) }).await?
+        // Runs that may sleep for a rate are never claimed ahead.
+        let room = room(worker, has, free.slots);
+        let (slots, reserved) = (room.slots + free.ahead, room.reserved + free.ahead);
+        let room = Room { slots, reserved, only: around.as_deref(), ..room };
+        take(worker, &room, free.ahead > 0).await?
     } else {
         none()
     };
-    if !claims.runs.is_empty() || taken == working {
+    if !claims.runs.is_empty() || free.lent == 0 {
         return Ok(claims);
     }
     let mut called = worker.store.called_runs().await?;
@@ -105,31 +110,35 @@ async fn claim(
     if called.is_empty() {
         Ok(claims)
     } else {
-        claim_into(worker, &Room { only: Some(&called), ..room(worker, has, working) }).await
+        claim_into(
+            worker,
+            &Room { only: Some(&called), ..room(worker, has, free.slots + free.lent) },
+        )
+        .await
     }
 }
 
-/// What is free while so many ordinary and `no_io` runs have slots.
-pub(super) fn room<'h>(
-    worker: &Worker,
-    has: &'h [String],
-    (ordinary, no_io): (usize, usize),
-) -> Room<'h> {
-    let concurrency = worker.options.concurrency;
-    let bytes = |no_io| MAX_WEIGHT.saturating_sub(worker.in_flight.weight(no_io)) / WEIGHT_PER_BYTE;
+/// What is free, with so many slots for ordinary runs.
+pub(super) fn room<'h>(worker: &Worker, has: &'h [String], slots: usize) -> Room<'h> {
+    let free = worker.in_flight.free();
+    let bytes = |weight| MAX_WEIGHT.saturating_sub(weight) / WEIGHT_PER_BYTE;
     Room {
         worker: worker.id,
-        slots: concurrency.saturating_sub(ordinary),
-        reserved: concurrency.div_ceil(4),
-        no_io_slots: LIGHT_SLOTS.saturating_sub(no_io),
-        bytes: bytes(false),
-        no_io_bytes: bytes(true),
+        slots,
+        reserved: worker.options.concurrency.div_ceil(4),
+        no_io_slots: free.no_io_slots,
+        bytes: bytes(free.weight),
+        no_io_bytes: bytes(free.no_io_weight),
         has,
         only: None,
     }
 }
 
 pub(super) async fn claim_into(worker: &Worker, room: &Room<'_>) -> Result<Claims> {
+    take(worker, room, false).await
+}
+
+async fn take(worker: &Worker, room: &Room<'_>, ahead: bool) -> Result<Claims> {
     let options = &worker.options;
     let asked_at = Instant::now();
     // After this long, the claim's leases have expired and its runs are being rescued.
@@ -138,5 +147,5 @@ pub(super) async fn claim_into(worker: &Worker, room: &Room<'_>) -> Result<Claim
     else {
         return Ok(none());
     };
-    claimed.inspect(|claims| worker.in_flight.add(&claims.runs, asked_at))
+    claimed.inspect(|claims| worker.in_flight.add(&claims.runs, asked_at, ahead))
 }

@@ -6,4 +6,5 @@ pub(crate) mod fetcher;
 pub(crate) mod heartbeat;
 pub(crate) mod in_flight;
 mod quarantine;
+mod slots;
 mod witness;

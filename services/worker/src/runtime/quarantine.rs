@@ -109,7 +109,8 @@ impl Quarantine {
             if stage == LAST_CHANCE && !is_first {
                 continue;
             }
-            let free = fetcher::room(worker, has, worker.in_flight.counts(false));
+            let free = worker.in_flight.free();
+            let free = fetcher::room(worker, has, free.slots + free.lent);
             let most = if no_io && stage == 1 { usize::MAX } else { 1 };
             let (slots, no_io_slots) =
                 if no_io { (0, free.no_io_slots.min(most)) } else { (free.slots.min(most), 0) };

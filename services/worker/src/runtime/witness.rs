@@ -57,7 +57,7 @@ async fn climbs(worker: &Worker, claims: &HashSet<Claim>, mut least: Option<u64>
 }
 
 fn is_under_way(worker: &Worker, claims: &HashSet<Claim>) -> bool {
-    claims.iter().any(|claim| worker.in_flight.age(*claim).is_some())
+    claims.iter().any(|claim| worker.in_flight.has(*claim))
 }
 
 /// `None` on any system but Linux.
