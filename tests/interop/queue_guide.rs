@@ -8,7 +8,7 @@ const GUIDE: &str = include_str!("../../docs/queue.md");
 
 #[test]
 fn the_guide_queues_the_jobs_that_it_says() {
-    let shop = Provider::new(|_| json!({}).into());
+    let shop = Provider::new(|_| json!({}));
     let errand = with_a_shell().with_program("cut");
     std::os::unix::fs::symlink(BINARIES.join("psql"), errand.root.path().join("bin/psql")).unwrap();
     let url = application(&errand, "shop");

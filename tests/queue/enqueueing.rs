@@ -98,7 +98,7 @@ fn a_request_is_queued_whole_or_not_at_all() {
 
 #[test]
 fn a_run_waits_for_its_time_and_a_higher_priority_goes_first() {
-    let provider = Provider::new(|_| json!([]).into());
+    let provider = Provider::new(|_| json!([]));
     let errand = Errand::new().calling(&provider);
     let call = |url: &str| {
         let rest = "inputs: [{ name: n }]\nbudget: { concurrency: 1 }";
