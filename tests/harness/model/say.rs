@@ -122,6 +122,7 @@ impl Clone for Say {
             }
             Self::Raw(Reply::Hangup) => Reply::Hangup.into(),
             Self::Raw(Reply::Stall) => Reply::Stall.into(),
+            Self::Raw(Reply::StallAfter(bytes)) => Reply::StallAfter(*bytes).into(),
             Self::Raw(Reply::Endless) => Reply::Endless.into(),
         }
     }
