@@ -26,7 +26,10 @@ const GROUPS: [(&str, &[&str]); 8] = [
             "disable",
         ],
     ),
-    ("Use your data", &["records", "query", "views", "chat", "cursors", "removals", "mirror"]),
+    (
+        "Use your data",
+        &["records", "changes", "query", "views", "chat", "cursors", "removals", "mirror"],
+    ),
     (
         "Work with agents and models",
         &["agents", "tools", "mcp", "peers", "models", "usage", "budget"],

@@ -46,6 +46,18 @@ impl DataAccess {
         self.allows(connector, instance, |granted| granted.is_none())
     }
 
+    /// The instances in which it may read a dataset. `None` is all of them.
+    pub fn instances(&self, connector: &str, dataset: &str) -> Option<Vec<String>> {
+        if self.is_unlimited {
+            return None;
+        }
+        let gives_it = |grant: &&DataGrant| {
+            grant.connector == connector
+                && grant.dataset.as_ref().is_none_or(|name| name == dataset)
+        };
+        self.grants.iter().filter(gives_it).map(|grant| grant.instance.clone()).collect()
+    }
+
     fn allows(
         &self,
         connector: &str,

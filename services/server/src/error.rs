@@ -47,6 +47,7 @@ impl From<errand_store::Error> for Error {
         match error {
             errand_store::Error::NotFound(message) => Self::new(StatusCode::NOT_FOUND, message),
             errand_store::Error::Invalid(message) => Self::bad_request(message),
+            errand_store::Error::CursorExpired(message) => Self::new(StatusCode::GONE, message),
             error if error.is_bad_value() => Self::bad_request(
                 "a value in the request cannot be stored; take any NUL character out",
             ),

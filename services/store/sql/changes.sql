@@ -63,8 +63,10 @@ BEGIN
 END $$;
 
 -- A feed's changes after a position, until there are p_most or they have p_most_bytes.
+-- Here and below, a null p_instances is all of them.
 CREATE OR REPLACE FUNCTION changes_read(
-    p_feed integer, p_after bigint, p_most integer, p_most_bytes bigint, p_with_previous boolean
+    p_feed integer, p_after bigint, p_most integer, p_most_bytes bigint, p_with_previous boolean,
+    p_instances text[] DEFAULT NULL
 ) RETURNS SETOF record_change
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 DECLARE
@@ -79,6 +81,8 @@ BEGIN
             ORDER BY last_position LIMIT 1
         ) l LEFT JOIN collections c ON c.id = l.collection;
         EXIT WHEN NOT FOUND;
+        p_after := b.last_position;
+        CONTINUE WHEN p_instances IS NOT NULL AND (b.instance = ANY (p_instances)) IS NOT TRUE;
         FOR v IN
             SELECT CASE WHEN revision IS NULL THEN 'removed' WHEN previous IS NULL THEN 'added'
                     ELSE 'updated' END,
@@ -111,7 +115,6 @@ BEGIN
                 RETURN;
             END IF;
         END LOOP;
-        p_after := b.last_position;
     END LOOP;
 END $$;
 
@@ -120,7 +123,7 @@ END $$;
 -- key come first, by revision; a null p_key goes on among them.
 CREATE OR REPLACE FUNCTION changes_list(
     p_feed feeds, p_began bigint, p_collection integer, p_revision bigint, p_key text,
-    p_most integer, p_most_bytes bigint
+    p_most integer, p_most_bytes bigint, p_instances text[] DEFAULT NULL
 ) RETURNS SETOF record_change LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off AS $$
 DECLARE
@@ -130,6 +133,7 @@ BEGIN
     FOR c IN
         SELECT id, instance, partition FROM collections
         WHERE (connector, dataset) = (p_feed.connector, p_feed.dataset) AND id >= p_collection
+            AND (p_instances IS NULL OR instance = ANY (p_instances))
         ORDER BY id
     LOOP
         IF c.id <> p_collection THEN

@@ -85,6 +85,7 @@ impl Database {
             signals: Default::default(),
             cache: Default::default(),
             waiters: Default::default(),
+            feed_watchers: Default::default(),
             clock: Default::default(),
         }))
     }

@@ -54,6 +54,7 @@ struct Shared {
     vault: secrets::vault::Vault,
     signals: signals::Signals,
     cache: catalog::cache::Cache,
+    feed_watchers: data::feed_watchers::FeedWatchers,
     waiters: queue::waiters::Waiters,
     clock: std::sync::Mutex<Option<clock::Reading>>,
 }

@@ -8,6 +8,7 @@ mod auth;
 mod backup;
 mod browser;
 mod bulk;
+mod changes;
 mod chat;
 mod check;
 mod connectors;
@@ -99,6 +100,8 @@ pub enum Command {
     Hooks { connector: Option<Instance> },
     /// Print stored records as JSON Lines
     Records(data::RecordsArgs),
+    /// Print a dataset's changes as JSON Lines, and follow it
+    Changes(changes::Args),
     /// Ask your data a question in SQL, with exact decimals
     Query(query::Args),
     /// List the views of your data in Postgres, or let a role read them
@@ -288,6 +291,7 @@ impl Command {
             Self::Skills { connector } => connectors::skills(session, connector, output).await,
             Self::Hooks { connector } => connectors::hooks(session, connector, output).await,
             Self::Records(args) => data::records(session, args, output).await,
+            Self::Changes(args) => changes::changes(session, args).await,
             Self::Query(args) => query::query(session, args, output).await,
             Self::Views { command } => views::views(session, command, output).await,
             Self::Chat(args) => chat::chat(session, args, output).await,
@@ -342,7 +346,7 @@ impl Command {
 
     fn purpose(&self) -> Purpose {
         match self {
-            Self::Records(_) | Self::Query(_) => Purpose::Read,
+            Self::Records(_) | Self::Changes(_) | Self::Query(_) => Purpose::Read,
             Self::Worker => Purpose::Work,
             Self::Adopt { connector: None } => Purpose::TakeOver,
             Self::Key(key::Command::Reset { .. }) => Purpose::ResetKey,

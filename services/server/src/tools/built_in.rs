@@ -7,7 +7,7 @@ use errand_query::{DataTool, Reading};
 use serde_json::{Value, json};
 
 use super::identity::Identity;
-use super::{Offer, Principal, Tool, Tools, search};
+use super::{Offer, Principal, Tool, Tools, changes, search};
 use crate::error::Error;
 
 pub(super) const CALL_TOOL: &str = "call_tool";
@@ -15,6 +15,7 @@ pub(super) const CALL_TOOL: &str = "call_tool";
 #[derive(Clone, Copy)]
 pub(super) enum BuiltIn {
     Data(DataTool),
+    Changes,
     Search,
 }
 
@@ -36,8 +37,12 @@ impl Answer {
 }
 
 impl BuiltIn {
-    pub const FOR_DATA: [Self; 3] =
-        [Self::Data(DataTool::List), Self::Data(DataTool::ReadFile), Self::Data(DataTool::Query)];
+    pub const FOR_DATA: [Self; 4] = [
+        Self::Data(DataTool::List),
+        Self::Data(DataTool::ReadFile),
+        Self::Data(DataTool::Query),
+        Self::Changes,
+    ];
 
     /// To an agent with no `data`, the tools for it do not exist.
     pub fn named(name: &str, principal: &Principal) -> Option<Self> {
@@ -49,6 +54,7 @@ impl BuiltIn {
     fn name(self) -> &'static str {
         match self {
             Self::Data(tool) => tool.name(),
+            Self::Changes => changes::TOOL,
             Self::Search => "search_tools",
         }
     }
@@ -57,6 +63,15 @@ impl BuiltIn {
         let (text, number) = (json!({ "type": "string" }), json!({ "type": "integer" }));
         let (description, schema) = match self {
             Self::Data(tool) => (tool.description(true), tool.schema()),
+            Self::Changes => (
+                "Gives the records that were added, updated or removed in a dataset, such as \
+                `shop/orders`, oldest first. `after` is the `next` of an earlier call, or `now`; \
+                without it, every record comes first. `wait` is how many seconds to wait for one.",
+                schema(
+                    json!({ "dataset": text, "after": text, "limit": number, "wait": number }),
+                    &["dataset"],
+                ),
+            ),
             Self::Search => (
                 "Finds tools by a few words, such as `create issue`, and gives their schemas. \
                 Run one with call_tool.",
@@ -71,7 +86,7 @@ impl Tools {
     pub(super) async fn call_built_in(
         &self,
         principal: &Principal,
-        _identity: &Identity,
+        identity: &Identity,
         tool: BuiltIn,
         arguments: &Object,
     ) -> Result<Answer, Error> {
@@ -79,6 +94,9 @@ impl Tools {
         match tool {
             BuiltIn::Data(tool) => {
                 self.read_data(principal, tool, arguments).await.map(Answer::Reading)
+            }
+            BuiltIn::Changes => {
+                self.changes_tool(principal, identity, arguments).await.map(Answer::Json)
             }
             BuiltIn::Search => {
                 let query = arguments.get("query").map(text::plain).unwrap_or_default();

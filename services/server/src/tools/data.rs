@@ -51,13 +51,8 @@ impl Tools {
                 "this agent may read no data; the operator can add `data` to its agent.yml";
             return Err(Error::new(StatusCode::FORBIDDEN, advice));
         }
-        self.admit_read(principal).await?;
+        self.charge(principal, 1).await?;
         Ok((self.sources)(self.store.clone(), errand_query::granted(access)))
-    }
-
-    /// Counts a read against an agent's rate.
-    pub(super) async fn admit_read(&self, principal: &Principal) -> Result<(), Error> {
-        self.charge(principal, 1).await
     }
 
     async fn in_turn<T>(&self, read: impl Future<Output = T>) -> Result<T, Error> {

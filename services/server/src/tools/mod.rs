@@ -1,6 +1,7 @@
 //! Skills and stored data as agents' tools, whichever way the call comes in.
 
 mod built_in;
+mod changes;
 mod data;
 mod data_routes;
 mod identity;
@@ -34,6 +35,8 @@ use crate::error::Error;
 
 /// Each read of data can keep a core and a connection busy.
 const READS_AT_ONCE: usize = 2;
+/// Leaves connections for other work when one commit wakes many readers of a feed.
+const FEED_READS_AT_ONCE: usize = 4;
 
 /// Gives the stored data that a filter allows.
 type OpenSources = fn(Store, Filter) -> Arc<dyn Sources>;
@@ -53,6 +56,7 @@ pub struct Tools {
     enqueuer: Batcher<NewRun>,
     sources: OpenSources,
     reads: Arc<Semaphore>,
+    feed_reads: Arc<Semaphore>,
     stop: CancellationToken,
     /// Receives each awaited run, in a process that may have to execute it itself.
     run_sender: Option<UnboundedSender<RunId>>,
@@ -109,7 +113,8 @@ impl Tools {
         run_sender: Option<UnboundedSender<RunId>>,
     ) -> Self {
         let (enqueuer, reads) = (Batcher::new(store.clone()), Semaphore::new(READS_AT_ONCE).into());
-        Self { store, enqueuer, sources, reads, stop, run_sender }
+        let feed_reads = Semaphore::new(FEED_READS_AT_ONCE).into();
+        Self { store, enqueuer, sources, reads, feed_reads, stop, run_sender }
     }
 
     /// Queues a run. `key` is an idempotency key.

@@ -54,6 +54,7 @@ pub(crate) fn routes() -> Router<Arc<App>> {
         .route("/v1/_runs", get(runs::list).post(runs::enqueue))
         .route("/v1/_runs/{id}", get(result))
         .route("/v1/_runs/{id}/cancel", post(runs::cancel))
+        .route("/v1/_changes/{connector}/{dataset}", get(data_routes::changes))
         .route("/v1/_query", post(data_routes::query))
         .route("/mcp", any(transports::serve))
 }

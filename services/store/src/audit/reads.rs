@@ -7,6 +7,9 @@ use crate::{Instance, Result, Store};
 impl Store {
     /// One entry for each of `reads`: the instance, if it is about one, and the detail.
     pub async fn note_reads(&self, actor: &str, reads: &[(Option<Instance>, Value)]) -> Result<()> {
+        if reads.is_empty() {
+            return Ok(());
+        }
         let (mut connectors, mut instances, mut details) = (Vec::new(), Vec::new(), Vec::new());
         for (instance, detail) in reads {
             connectors.push(instance.as_ref().map(|instance| instance.connector.as_str()));

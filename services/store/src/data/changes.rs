@@ -59,6 +59,8 @@ pub struct RecordChange {
 #[derive(Debug)]
 pub struct ChangePage {
     pub changes: Vec<RecordChange>,
+    /// For each change, the cursor just after it.
+    pub cursors: Vec<ChangeCursor>,
     pub next: ChangeCursor,
     pub has_more: bool,
 }
@@ -172,17 +174,29 @@ impl Store {
         after: Option<&ChangeCursor>,
         limit: usize,
     ) -> Result<ChangePage> {
+        self.changes_among(of, None, after, limit).await
+    }
+
+    /// Only those of `instances`, if given. A cursor holds a key, so the filter cannot come later.
+    pub(super) async fn changes_among(
+        &self,
+        of: &DatasetRef,
+        instances: Option<&[String]>,
+        after: Option<&ChangeCursor>,
+        limit: usize,
+    ) -> Result<ChangePage> {
         let after = match after {
             Some(after) if after.listed.is_none() => after.clone(),
-            _ => match self.list_records(of, after, limit).await? {
+            _ => match self.list_records(of, instances, after, limit).await? {
                 page if page.changes.is_empty() && page.has_more => page.next,
                 page => return Ok(page),
             },
         };
-        let (feed, page) = self.read_log(of, after.position, limit, false).await?;
+        let (feed, page) = self.read_log(of, instances, after.position, limit, false).await?;
         feed.check(of, &after)?;
         let LogPage { changes, next, has_more, .. } = page;
-        Ok(ChangePage { changes, next: feed.cursor(next), has_more })
+        let cursors = changes.iter().map(|change| feed.cursor(change.position)).collect();
+        Ok(ChangePage { changes, cursors, next: feed.cursor(next), has_more })
     }
 
     /// The changes after a position that is kept in this database, and so needs no epoch.
@@ -192,7 +206,7 @@ impl Store {
         position: i64,
         limit: usize,
     ) -> Result<LogPage> {
-        Ok(self.read_log(of, position, limit, true).await?.1)
+        Ok(self.read_log(of, None, position, limit, true).await?.1)
     }
 
     /// The end of the feed. While it stays the same, so do the records.
@@ -239,13 +253,14 @@ impl Store {
     async fn read_log(
         &self,
         of: &DatasetRef,
+        instances: Option<&[String]>,
         after: i64,
         limit: usize,
         with_previous: bool,
     ) -> Result<(Feed, LogPage)> {
         let rows = sqlx::query(
             "SELECT f.epoch, f.last_position, f.pruned_through, c.*
-            FROM feeds f LEFT JOIN changes_read(f.id, $3, $4, $5, $6) c ON true
+            FROM feeds f LEFT JOIN changes_read(f.id, $3, $4, $5, $6, $7) c ON true
             WHERE (f.connector, f.dataset) = ($1, $2)",
         )
         .bind(&of.connector)
@@ -254,6 +269,7 @@ impl Store {
         .bind(limit.clamp(1, MOST_CHANGES) as i32)
         .bind(PAGE_BYTES)
         .bind(with_previous)
+        .bind(instances)
         .fetch_all(self.pool())
         .await?;
         let (feed, changes) = decode(&rows)?;
@@ -265,6 +281,7 @@ impl Store {
     async fn list_records(
         &self,
         of: &DatasetRef,
+        instances: Option<&[String]>,
         after: Option<&ChangeCursor>,
         limit: usize,
     ) -> Result<ChangePage> {
@@ -272,7 +289,8 @@ impl Store {
         let began = after.map(|after| after.position);
         let rows = sqlx::query(
             "SELECT f.epoch, f.last_position, f.pruned_through, c.*
-            FROM feeds f, changes_list(f, coalesce($3, f.last_position), $4, $5, $6, $7, $8) c
+            FROM feeds f,
+                changes_list(f, coalesce($3, f.last_position), $4, $5, $6, $7, $8, $9) c
             WHERE (f.connector, f.dataset) = ($1, $2)",
         )
         .bind(&of.connector)
@@ -283,21 +301,25 @@ impl Store {
         .bind(listed.key)
         .bind(limit.clamp(1, MOST_CHANGES) as i32)
         .bind(PAGE_BYTES)
+        .bind(instances)
         .fetch_all(self.pool())
         .await?;
         let (feed, changes) = decode(&rows)?;
         after.map_or(Ok(()), |after| feed.check(of, after))?;
-        let mut next = feed.cursor(began.unwrap_or(feed.last_position));
-        // A row of nulls ends the listing.
-        if let Some(last) = rows.last().filter(|_| rows.len() == changes.len()) {
-            next.listed = Some(Listed {
-                collection: last.try_get("collection")?,
-                revision: last.try_get("revision")?,
-                key: last.try_get("key")?,
-            });
+        let end = feed.cursor(began.unwrap_or(feed.last_position));
+        let mut cursors = Vec::new();
+        for row in &rows[..changes.len()] {
+            let listed = Listed {
+                collection: row.try_get("collection")?,
+                revision: row.try_get("revision")?,
+                key: row.try_get("key")?,
+            };
+            cursors.push(ChangeCursor { listed: Some(listed), ..end.clone() });
         }
+        // A row of nulls ends the listing.
+        let next = cursors.last().filter(|_| rows.len() == changes.len()).cloned().unwrap_or(end);
         let has_more = next.listed.is_some() || next.position < feed.last_position;
-        Ok(ChangePage { changes, next, has_more })
+        Ok(ChangePage { changes, cursors, next, has_more })
     }
 }
 
