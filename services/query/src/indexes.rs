@@ -67,7 +67,9 @@ pub fn index_keys(database: &Connection, storage: &Storage) -> Result<()> {
     for key in key_columns(storage).filter(|_| storage.fields.keyed_rows >= FEWEST_ROWS) {
         // The second is for a comparison with a number, which text can equal too.
         for term in [key.clone(), format!("_loosely({key})")] {
-            create(database, storage, &term, &term, &key)?;
+            // Only a comparison implies the last part. Without it, scans would go through here too.
+            let only = format!("{} AND {term} IS NOT NULL", condition(&key));
+            create(database, storage, &term, &term, &only)?;
         }
     }
     Ok(())
@@ -86,7 +88,7 @@ pub fn make_scan(database: &Connection, storage: &Storage, index: &ScanIndex) ->
     let groups: String = index.groups.iter().map(|term| format!("{term}, ")).collect();
     let rest: String = index.columns.iter().map(|column| format!(", {column}")).collect();
     let (part, terms) = (index.part(), format!("{groups}_file, _position, _body{rest}"));
-    create(database, storage, &part, &terms, &part)
+    create(database, storage, &part, &terms, &condition(&part))
 }
 
 /// Adds it to the storage's list, in place of the oldest if that is full.
@@ -135,12 +137,11 @@ fn create(
     storage: &Storage,
     part: &str,
     terms: &str,
-    gate: &str,
+    only: &str,
 ) -> Result<()> {
     database.execute_batch(&format!(
-        "CREATE INDEX IF NOT EXISTS {} ON \"{}\" ({terms}) WHERE {}",
+        "CREATE INDEX IF NOT EXISTS {} ON \"{}\" ({terms}) WHERE {only}",
         storage.path(part),
         storage.name("rows"),
-        condition(gate),
     ))
 }
