@@ -189,7 +189,7 @@ BEGIN
     SELECT l AS lane, l.paused_until, s.light, s.concurrency, c.concurrency AS shared_concurrency,
         s.rate_count IS NOT NULL
             OR (coalesce(c.rate_count, c.total_rate_count) IS NOT NULL AND NOT s.light) AS is_rated,
-        s.needs <@ terms.has AS is_able,
+        s.key_rate_count IS NOT NULL AS has_key_rate, s.needs <@ terms.has AS is_able,
         i.enabled AND NOT EXISTS (SELECT FROM holds_on(l.connector, l.instance, l.skill)) AS is_on,
         (SELECT provider FROM outage_lanes WHERE lane = l.id) AS outage,
         EXISTS (SELECT FROM key_turns WHERE (lane, priority) = (l.id, terms.priority)) AS has_keys
@@ -209,7 +209,8 @@ BEGIN
         terms.runs := 0;
     END IF;
     -- Rate-limited runs may sleep in their slots, so they leave some slots to other lanes.
-    IF terms.runs > 0 AND v.is_rated AND NOT v.light THEN
+    -- Nor are they claimed ahead, as a key's rate takes the claim for the start.
+    IF terms.runs > 0 AND (v.is_rated OR v.has_key_rate) AND NOT v.light THEN
         terms.runs := least(terms.runs, greatest(p_unreserved,
             (NOT EXISTS (SELECT FROM claims WHERE lane = terms.lane))::integer));
     END IF;
