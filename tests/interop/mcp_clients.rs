@@ -27,36 +27,66 @@ fn home() -> (Errand, String) {
     (errand, token)
 }
 
-#[test]
-fn the_inspector_lists_calls_and_reads_prompts_over_http_and_stdio() {
-    let (errand, token) = home();
-    let server = errand.start("serve");
-    let (url, header, stdio) = (
-        server.url("/mcp"),
-        format!("Authorization: {token}"),
-        errand.command("mcp --agent visitor"),
-    );
+/// Gives `check` the Inspector's way to send a request as `agent`, over HTTP and then over stdio.
+fn with_inspector(
+    errand: &Errand,
+    server: &Daemon,
+    (agent, token): (&str, &str),
+    check: impl Fn(&dyn Fn(&[&str]) -> Value),
+) {
+    let (url, header) = (server.url("/mcp"), format!("Authorization: {token}"));
+    let stdio = errand.command("mcp");
     let variables: Object = stdio
         .get_envs()
         .filter_map(|(name, value)| Some((name.to_str()?.to_owned(), value?.to_str()?.into())))
         .collect();
-    let servers = json!({ "errand": { "command": env!("CARGO_BIN_EXE_errand"), "args": ["mcp", "--agent", "visitor"], "env": variables } });
-    std::fs::write(
-        errand.root.path().join("mcp.json"),
-        json!({ "mcpServers": servers }).to_string(),
-    )
-    .unwrap();
+    let (command, args) = (env!("CARGO_BIN_EXE_errand"), ["mcp", "--agent", agent]);
+    let servers = json!({ "errand": { "command": command, "args": args, "env": variables } });
+    let config = json!({ "mcpServers": servers }).to_string();
+    std::fs::write(errand.root.path().join("mcp.json"), config).unwrap();
     for way in [
         &[&*url, "--transport", "http", "--header", &header][..],
         &["--config", "mcp.json", "--server", "errand"],
     ] {
-        let inspect = |request: &str| -> Value {
-            let mut inspector = program(tool("node_modules/.bin/mcp-inspector"), &errand);
-            serde_json::from_str(&output_of(
-                inspector.arg("--cli").args(way).arg("--method").args(request.split(' ')),
-            ))
-            .unwrap()
+        check(&|request| {
+            let mut inspector = program(tool("node_modules/.bin/mcp-inspector"), errand);
+            inspector.arg("--cli").args(way).arg("--method").args(request);
+            serde_json::from_str(&output_of(&mut inspector)).unwrap()
+        });
+    }
+}
+
+#[test]
+fn the_inspector_answers_a_question_across_two_connectors() {
+    let errand = Errand::new();
+    let server = crate::tools::readers::shops(&errand);
+    let token = errand.agent("analyst", "data: [demo, crm-app/customers]");
+    with_inspector(&errand, &server, ("analyst", &token), |inspect| {
+        let call = |name: &str, argument: &str| {
+            inspect(&["tools/call", "--tool-name", name, "--tool-arg", argument])["content"][0]["text"]
+                .as_str()
+                .unwrap()
+                .to_owned()
         };
+        let tables = inspect(&["tools/call", "--tool-name", "list_data"]).to_string();
+        for table in ["demo.orders", "demo_work.orders", "crm_app.customers"] {
+            assert_has(&tables, table);
+        }
+        // Who has spent the most, in both shops together?
+        let question = "sql=SELECT name, sum(total) FROM crm_app.customers c \
+            JOIN (SELECT customer, total FROM demo.orders \
+            UNION ALL SELECT customer, total FROM demo_work.orders) o \
+            ON o.customer = c.id GROUP BY name ORDER BY 2 DESC LIMIT 1";
+        assert_has(call("query", question), "[\"Bo\",12.5]\n1 row.");
+        assert_has(call("changes", "dataset=crm-app/customers"), r#""name":"Bo""#);
+    });
+}
+
+#[test]
+fn the_inspector_lists_calls_and_reads_prompts_over_http_and_stdio() {
+    let (errand, token) = home();
+    with_inspector(&errand, &errand.start("serve"), ("visitor", &token), |inspect| {
+        let inspect = |request: &str| inspect(&request.split(' ').collect::<Vec<_>>());
         assert_eq!(inspect("tools/list")["tools"][0]["name"], "demo__echo");
         assert_eq!(
             inspect("tools/call --tool-name demo__echo --tool-arg count=3")["structuredContent"],
@@ -66,7 +96,7 @@ fn the_inspector_lists_calls_and_reads_prompts_over_http_and_stdio() {
             inspect("prompts/get --prompt-name demo")["messages"][0]["content"]["text"],
             "Echo sparingly."
         );
-    }
+    });
 }
 
 #[test]

@@ -24,7 +24,13 @@ fn home() -> Errand {
 }
 
 /// One request in either era of the protocol.
-fn mcp_in(era: &str, server: &Daemon, token: &str, method: &str, mut params: Value) -> Value {
+pub(super) fn mcp_in(
+    era: &str,
+    server: &Daemon,
+    token: &str,
+    method: &str,
+    mut params: Value,
+) -> Value {
     let name = params["name"].as_str().unwrap_or_default().to_owned();
     let mut headers = vec![
         ("authorization", token),
@@ -54,7 +60,7 @@ fn mcp_in(era: &str, server: &Daemon, token: &str, method: &str, mut params: Val
     reply.get("result").cloned().unwrap_or(reply)
 }
 
-fn call(server: &Daemon, token: &str, name: &str, arguments: Value) -> Value {
+pub(super) fn call(server: &Daemon, token: &str, name: &str, arguments: Value) -> Value {
     mcp_in(
         "2025-11-25",
         server,
@@ -64,7 +70,7 @@ fn call(server: &Daemon, token: &str, name: &str, arguments: Value) -> Value {
     )
 }
 
-fn names(list: &Value) -> Value {
+pub(super) fn names(list: &Value) -> Value {
     column(list.as_array().unwrap(), "name")
 }
 

@@ -3,3 +3,4 @@
 mod agents;
 mod mcp_runner;
 mod peers;
+pub mod readers;

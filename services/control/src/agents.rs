@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use errand_connector::{Agent, Skill, nearest};
-use errand_store::{Address, Result, Store};
+use errand_connector::{Agent, DataAccess, Skill, nearest};
+use errand_store::{Address, Error, FeedName, Result, Store};
 
 /// Describes the first of an agent's grants that matches no skill in `catalog`.
 pub fn unknown_grant(agent: &Agent, catalog: &[(Address, String)]) -> Option<String> {
@@ -25,6 +25,27 @@ pub fn unknown_grant(agent: &Agent, catalog: &[(Address, String)]) -> Option<Str
             )
         })
     })
+}
+
+/// Describes the first entry of an agent's `data` that names no instance or dataset.
+pub async fn unknown_data(store: &Store, agent: &Agent) -> Result<Option<String>> {
+    for grant in &agent.data.grants {
+        if let Ok(feed) = grant.to_string().parse::<FeedName>() {
+            match store.open_feed(&feed, &DataAccess::all(), "").await {
+                Err(Error::NotFound(problem)) => return Ok(Some(problem)),
+                opened => opened?,
+            };
+            continue;
+        }
+        let instances: Vec<_> =
+            store.instances().await?.into_iter().map(|known| known.instance).collect();
+        if !instances.iter().any(|known| grant.covers(&known.connector, &known.name)) {
+            let names: Vec<String> = instances.iter().map(ToString::to_string).collect();
+            let advice = nearest(&grant.to_string(), names.iter().map(String::as_str));
+            return Ok(Some(format!("`{grant}` in `data` names no connector. {advice}")));
+        }
+    }
+    Ok(None)
 }
 
 /// Returns how many there were. An agent whose file is gone can still lose its tokens.

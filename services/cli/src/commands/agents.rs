@@ -78,7 +78,11 @@ pub async fn agents(session: &Session, command: Option<Command>, output: Output)
 async fn list(session: &Session, output: Output) -> Status {
     let (catalog, mut rows) = (session.store.catalog().await?, Vec::new());
     for (agent, tokens) in session.store.agents().await? {
-        let problem = agents::unknown_grant(&agent, &catalog);
+        let problem = agents::unknown_grant(&agent, &catalog).or(agents::unknown_data(
+            &session.store,
+            &agent,
+        )
+        .await?);
         rows.push(AgentRow {
             id: agent.id.clone(),
             description: agent.description.clone(),
