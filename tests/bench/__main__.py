@@ -17,12 +17,25 @@ from .checks import Failure
 from .postgres import cluster
 from .report import Figure
 from .rig import HERE, Rig
-from .rows import calls, drain, idle, latency, outage, query, requests, sync, waiting, webhooks
+from .rows import (
+    calls,
+    drain,
+    idle,
+    latency,
+    outage,
+    query,
+    requests,
+    sync,
+    triggers,
+    waiting,
+    webhooks,
+)
 
 BENCHMARKS: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     "drain": drain.beside_peers,
     "requests": requests.beside_graphile,
     "latency": latency.beside_graphile,
+    "triggers": triggers.beside_an_enqueue,
     "sync": sync.beside_peers,
     "sync-large": sync.at_ten_times,
     "increment": sync.increment,

@@ -17,7 +17,7 @@ pub const PASSWORD: &str = "only-for-tests-1";
 /// With the user `tester`, and five issues to a page.
 pub struct Gitea {
     pub url: String,
-    token: String,
+    pub token: String,
     sessions: PathBuf,
     _server: Daemon,
 }

@@ -5,6 +5,7 @@ mod agents;
 mod browser;
 mod compose;
 mod dashboard;
+mod events;
 mod faketime;
 mod filesystem;
 mod git;

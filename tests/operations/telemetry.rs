@@ -88,7 +88,8 @@ fn one_trace_leads_from_a_webhook_through_the_queue_to_providers_and_models() {
     errand.skill("then", "{ runner: store, after: think, records: { error_if: 'true' } }");
     errand.skill("tell", "{ runner: store, trigger: incident }");
     errand.skill("nightly", "{ runner: store, trigger: 'cron(\"0 0 1 1 *\")' }");
-    errand.skill("note", "runner: store");
+    errand.skill("note", "runner: store\noutputs: [notes.jsonl]");
+    errand.skill("noted", "runner: store\ntrigger: record(note)");
     // So long a delay that every span which arrives was flushed at an exit.
     let variables = format!(
         "OTEL_EXPORTER_OTLP_ENDPOINT={}\nOTEL_EXPORTER_OTLP_HEADERS=x-team=night%20shift\nOTEL_BSP_SCHEDULE_DELAY=600000\n",
@@ -106,7 +107,7 @@ fn one_trace_leads_from_a_webhook_through_the_queue_to_providers_and_models() {
         200
     );
     errand.pretend_downtime("400 days");
-    errand.await_count("runs WHERE finished_at IS NOT NULL", 6);
+    errand.await_count("runs WHERE finished_at IS NOT NULL", 7);
     roles.iter().for_each(|role| role.signal(Signal::TERM));
     roles.iter_mut().for_each(|role| assert_eq!(role.exit_code(), Some(0)));
 
@@ -147,10 +148,20 @@ POST /hooks
     assert_eq!(collector.tree(&tick), "queue demo/nightly\n  run demo/nightly\n");
     let call = collector.find("url.path", "/v1/demo/note");
     assert_eq!(json!([call["trace"], call["parent"]]), json!([CALLERS_TRACE, "b7ad6b7169203331"]));
-    assert_eq!(collector.tree(&call), "POST /v1\n  queue demo/note\n    run demo/note\n");
+    assert_eq!(
+        collector.tree(&call),
+        "\
+POST /v1
+  queue demo/note
+    change demo/note
+      queue demo/noted
+        run demo/noted
+    run demo/note
+"
+    );
 
     let spans = collector.spans.lock().unwrap().clone();
-    assert_eq!(spans.len(), 13 + 2 + 3, "nothing is outside those three traces");
+    assert_eq!(spans.len(), 13 + 2 + 6, "nothing is outside those three traces");
     assert!(spans.iter().any(|span| span["gen_ai.usage.input_tokens"] == 70));
     assert!(spans.iter().all(|span| span["events"] == 0));
     for private in ["the-secret-key", "private", "sk-of-the-model", &token] {

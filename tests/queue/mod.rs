@@ -18,4 +18,5 @@ mod runs;
 mod scheduling;
 pub mod sql_enqueue;
 mod suspects;
+mod triggers;
 mod webhooks;

@@ -4,8 +4,8 @@ use errand_connector::Definition;
 use errand_connector::skill::Op;
 use errand_egress::Preview;
 use errand_store::{
-    Address, Decision, Disposition, Error, Pending, Result, Run, RunFilter, RunId, State, Store,
-    Time,
+    Address, Decision, Disposition, Error, Pending, Result, Run, RunFilter, RunId, RunKind, State,
+    Store, Time,
 };
 use serde::Serialize;
 
@@ -34,12 +34,31 @@ pub struct Reviewed {
     pub disposition: Disposition,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approval: Option<Approval>,
+    /// For a run that a record trigger started, when it is asked for by itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
+}
+
+#[derive(Serialize, utoipa::ToSchema)]
+pub struct Cause {
+    /// The run that made the change; for a batch, one of them.
+    pub run: Option<RunId>,
+    /// The change, or the array of a batch.
+    pub change: serde_json::Value,
+}
+
+pub async fn cause(store: &Store, run: &Run) -> Result<Option<Cause>> {
+    if run.kind != RunKind::Record {
+        return Ok(None);
+    }
+    let (run, change) = store.provenance(run.id).await?;
+    Ok(change.map(|change| Cause { run, change }))
 }
 
 pub async fn review(store: &Store, run: Run, preview: Previewer) -> Result<Reviewed> {
     let disposition = store.disposition(run.id).await?;
     let Some(pending) = store.pending(run.id).await? else {
-        return Ok(Reviewed { run, disposition, approval: None });
+        return Ok(Reviewed { run, disposition, approval: None, cause: None });
     };
     let definition = store.definition(&run.version).await?;
     let approval = Approval {
@@ -49,7 +68,7 @@ pub async fn review(store: &Store, run: Run, preview: Previewer) -> Result<Revie
         expires_at: pending.expires_at,
         preview: preview(store, &run, &definition, pending),
     };
-    Ok(Reviewed { run, disposition, approval: Some(approval) })
+    Ok(Reviewed { run, disposition, approval: Some(approval), cause: None })
 }
 
 /// Newest first.

@@ -1,5 +1,5 @@
 //! The duties around the queue, each a task in a file of its own: `publisher`, `cron`, `inbox`,
-//! `mirror`, `retention` and `sweeper`. Any number of schedulers can run at once.
+//! `triggers`, `mirror`, `retention` and `sweeper`. Any number of schedulers can run at once.
 
 mod cron;
 pub mod dotenv;
@@ -16,6 +16,7 @@ mod retention;
 mod sealer;
 mod submissions;
 mod sweeper;
+mod triggers;
 mod views;
 
 use errand_store::Store;
@@ -48,5 +49,7 @@ pub async fn run(
     duties.spawn(|(store, _)| submissions::run(store));
     duties.spawn(|(store, _)| sweeper::run(store));
     duties.spawn(|(store, _)| views::run(store));
+    duties.spawn(|(store, _)| triggers::run(store));
+    duties.spawn(|(store, _)| triggers::tidy(store));
     duties.join().await;
 }

@@ -16,6 +16,7 @@ const HELP: &[(&str, &str)] = &[
     ("errand_queue_depth", "Queued runs, by connector."),
     ("errand_queue_oldest_wait_seconds", "How long the oldest run that is due has waited."),
     ("errand_schedule_lag_seconds", "How long the most overdue tick has gone unfired."),
+    ("errand_trigger_lag_changes", "Changes that a record trigger has yet to read."),
     ("errand_mirror_stale_files", "Files that are behind the database."),
     ("errand_mirror_lag_seconds", "How long the stalest file has been behind the database."),
     ("errand_login_expired", "Whether the provider has refused the current credentials."),
@@ -56,6 +57,12 @@ impl Gauges {
         self.set("errand_schedule_lag_seconds", &[], metrics.schedule_lag_seconds);
         self.set("errand_mirror_stale_files", &[], metrics.stale_files as f64);
         self.set("errand_mirror_lag_seconds", &[], metrics.mirror_lag_seconds);
+        for lag in store.trigger_lags().await? {
+            let labels =
+                [("connector", lag.connector), ("skill", lag.skill), ("source", lag.source)];
+            let labels = labels.map(|(name, value)| Label::new(name, value));
+            self.set("errand_trigger_lag_changes", &labels, lag.changes as f64);
+        }
         let outages = store.lasting_outages().await?;
         for (instance, is_expired) in store.expired_logins().await? {
             let own = outages.iter().filter(|outage| outage.instance == instance);

@@ -24,6 +24,7 @@ CREATE OR REPLACE FUNCTION lanes_sync(p_connector text) RETURNS void LANGUAGE sq
         next_at = now()
     WHERE schedules.schedule <> excluded.schedule;
 
+    SELECT record_triggers_sync(p_connector);
     SELECT lanes_wake(p_connector), pg_notify('errand', 'published');
 $$;
 
@@ -40,6 +41,9 @@ CREATE OR REPLACE FUNCTION instance_purge(text, text) RETURNS void LANGUAGE sql 
     DELETE FROM old_records WHERE revision IN (SELECT unnest(previous) FROM gone);
     UPDATE feeds SET epoch = DEFAULT WHERE (connector, dataset) IN (
         SELECT connector, dataset FROM collections WHERE connector = $1 AND $2 IN ('', instance));
+    DELETE FROM batched_changes USING record_triggers t
+    WHERE t.id = trigger
+        AND (source = $1 AND $2 IN ('', instance) OR connector = $1 AND $2 IN ('', listener));
     DELETE FROM synced_sources WHERE connector = $1 AND $2 IN ('', instance);
     DELETE FROM records USING collections c
     WHERE c.id = collection AND connector = $1 AND $2 IN ('', instance);

@@ -5,7 +5,7 @@
 
 -- The positions that record triggers have read to.
 CREATE OR REPLACE VIEW change_holds (connector, dataset, position) AS
-SELECT connector, dataset, last_position FROM feeds WHERE false;
+SELECT source, dataset, position FROM record_triggers WHERE position IS NOT NULL;
 
 -- Logs changes, which `changes_publish` must number before the transaction ends.
 CREATE OR REPLACE FUNCTION changes_log(

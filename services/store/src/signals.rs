@@ -4,9 +4,9 @@ use std::sync::Once;
 use std::time::Duration;
 
 use sqlx::postgres::PgListener;
-use tokio::sync::watch;
+use tokio::sync::{broadcast, watch};
 
-use crate::Store;
+use crate::{DatasetRef, Store};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Signal {
@@ -43,12 +43,17 @@ const NAMES: [&str; 9] = [
 
 pub(crate) struct Signals {
     senders: [watch::Sender<()>; NAMES.len()],
+    datasets: broadcast::Sender<DatasetRef>,
     listening: Once,
 }
 
 impl Default for Signals {
     fn default() -> Self {
-        Self { senders: Default::default(), listening: Once::new() }
+        Self {
+            senders: Default::default(),
+            datasets: broadcast::Sender::new(64),
+            listening: Once::new(),
+        }
     }
 }
 
@@ -57,6 +62,13 @@ impl Store {
     pub fn subscribe(&self, signal: Signal) -> watch::Receiver<()> {
         self.0.signals.listening.call_once(|| drop(tokio::spawn(self.clone().relay())));
         self.0.signals.senders[signal as usize].subscribe()
+    }
+
+    /// Names each dataset that has changed and has a record trigger. After a gap in them,
+    /// [`Signal::Published`] fires or the receiver says that it has lagged.
+    pub fn subscribe_to_datasets(&self) -> broadcast::Receiver<DatasetRef> {
+        self.0.signals.listening.call_once(|| drop(tokio::spawn(self.clone().relay())));
+        self.0.signals.datasets.subscribe()
     }
 
     async fn relay(self) {
@@ -81,6 +93,12 @@ impl Store {
     }
 
     pub(crate) fn announce(&self, name: &str) {
+        if let Some((connector, dataset)) =
+            name.strip_prefix("dataset ").and_then(|name| name.split_once('/'))
+        {
+            let changed = DatasetRef { connector: connector.into(), dataset: dataset.into() };
+            self.0.signals.datasets.send(changed).ok();
+        }
         let Some(index) = NAMES.iter().position(|known| *known == name) else { return };
         if index == Signal::Published as usize {
             self.0.cache.forget_published();

@@ -69,6 +69,7 @@ pub async fn skills(session: &Session, instance: Option<Instance>, output: Outpu
             .webhook
             .iter()
             .map(|_| "webhook".into())
+            .chain(skill.record_sources().map(|source| format!("record {source}")))
             .chain(skill.triggers.incidents.iter().map(|_| "incident".into()))
             .chain(skill.triggers.after.iter().map(|(id, _)| format!("after {id}")));
         let inputs = skill.inputs.iter().map(|input| {

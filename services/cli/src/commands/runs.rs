@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use errand_connector::text::plain;
-use errand_control::approvals::{approve, review};
+use errand_control::approvals::{Reviewed, approve, cause, review};
 use errand_control::bulk::Action as Bulk;
 use errand_control::runs::{self, Operator};
 use errand_scheduler::Extent;
@@ -222,8 +222,11 @@ async fn show(session: &Session, id: RunId, output: Output) -> Status {
     let run = session.store.explain_wait(session.store.run(id).await?).await?;
     let mut text =
         format!("Run {id} of {} (version {}): {}", run.address, run.version, run.state.name());
+    let cause = cause(&session.store, &run).await?;
     let fields = [
         ("started by", Some(run.actor.clone())),
+        ("caused by", cause.as_ref().and_then(|cause| cause.run).map(|id| format!("run {id}"))),
+        ("change", cause.as_ref().map(|cause| cause.change.to_string())),
         ("replayed as", session.store.disposition(id).await?.replayed_as.map(|id| id.to_string())),
         ("inputs", Some(Value::from(run.inputs.0.clone()).to_string())),
         ("created", Some(local(run.created_at))),
@@ -304,7 +307,8 @@ async fn show(session: &Session, id: RunId, output: Output) -> Status {
             )?;
         }
     }
-    let reviewed = review(&session.store, run, crate::runtime::preview).await?;
+    let reviewed =
+        Reviewed { cause, ..review(&session.store, run, crate::runtime::preview).await? };
     output
         .show(&reviewed, format!("{text}\n\n{}", super::approvals::describe(&reviewed)).trim_end())
         .and(SUCCESS)

@@ -53,7 +53,10 @@ function details(run, detail) {
     html`<p><a href=${withQuery(`${connector}/data`, { path })}>${path}</a></p>`;
   return html`<${Card} title="Details"><${Facts} rows=${[
     ["Started by", run.actor],
-    ["Parent", detail?.parent && html`<a href="/runs/${detail.parent}">Run ${detail.parent}</a>`],
+    [
+      detail?.kind === "record" ? "Caused by" : "Parent",
+      detail?.parent && html`<a href="/runs/${detail.parent}">Run ${detail.parent}</a>`,
+    ],
     ["Created", format.absolute(run.created_at)],
     ["Took", format.duration(run)],
     ["Attempts", format.count(run.attempts)],
@@ -97,7 +100,7 @@ export function RunPage({ id }) {
           <${Card} title="Timeline">${loaded(detail, ({ timeline }) => html`<${Timeline} run=${run} entries=${timeline} />`)}<//>
           ${has_screenshot && html`<${Card} title="The page when the step failed"><img class="shot" alt="The browser's page" src=${address(`/runs/${id}/screenshot`, { attempt: run.attempts })} /><//>`}
           ${block("Result", run.result)}
-          ${block("Payload", payload)}
+          ${block(kind === "record" ? "Change" : "Payload", payload)}
           ${children.length > 0 && html`<${Card} title="Runs that it started"><${RunsTable} runs=${children} /><//>`}
         </div>
         <div class="stack">${details(run, detail.data)}${!run.approval && block("Inputs", run.inputs)}</div>

@@ -21,6 +21,7 @@ const TRIGGERS = [
   "schedule",
   "webhook",
   "watch",
+  "record",
   "after",
   "incident",
   "cli",

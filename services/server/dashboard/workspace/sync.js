@@ -19,10 +19,11 @@ export const Pause = ({ standing: { schedules_on }, base }) => html`
   <${Button} does=${() => post(base, { schedules_on: !schedules_on }, "PATCH")}>${schedules_on ? "Pause" : "Resume"} schedules<//>`;
 
 /** @param {Api["SkillCard"]} skill */
-const when = ({ schedules, timezone, after, watches, incidents }) => [
+const when = ({ schedules, timezone, after, watches, records, incidents }) => [
   ...schedules.map((words) => `${words} (${timezone})`),
   ...after.map((other) => `After ${other}`),
   ...watches.map((pattern) => `When a file arrives as ${pattern}`),
+  ...records.map((dataset) => `When a record of ${dataset} changes`),
   ...incidents.map((kind) => `On an incident: ${kind}`),
 ];
 

@@ -71,7 +71,8 @@ pub(super) async fn list(
 #[utoipa::path(get, path = "/runs/{id}", params(Id), responses((status = OK, body = Reviewed)))]
 pub(super) async fn show(app: State, Id(id): Id) -> Result<Json<Reviewed>, Error> {
     let run = app.store.explain_wait(app.store.run(id).await?).await?;
-    Ok(Json(approvals::review(&app.store, run, app.options.preview).await?))
+    let cause = approvals::cause(&app.store, &run).await?;
+    Ok(Json(Reviewed { cause, ..approvals::review(&app.store, run, app.options.preview).await? }))
 }
 
 /// A run's attempts, requests, tool calls, tokens, writes and logs

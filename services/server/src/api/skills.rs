@@ -35,6 +35,8 @@ pub(super) struct SkillCard {
     after: Vec<String>,
     /// The files in `inbox/` that start it.
     watches: Vec<String>,
+    /// The datasets whose changes start it.
+    records: Vec<String>,
     /// The kinds of incident that start it.
     incidents: Vec<&'static str>,
     webhook: Option<WebhookEndpoint>,
@@ -170,6 +172,7 @@ fn card(app: &App, summary: SkillSummary, skill: &Skill, last_run: Option<RunLin
         next_run: skill.next_firing(jiff::Timestamp::now()).filter(|_| summary.scheduled).map(Time),
         after: triggers.after.iter().map(|(id, _)| id.clone()).collect(),
         watches: triggers.watches.iter().map(|watch| watch.source.clone()).collect(),
+        records: skill.record_sources().map(ToString::to_string).collect(),
         incidents: triggers.incidents.iter().flat_map(|heard| heard.kinds.clone()).collect(),
         webhook: triggers.webhook.as_ref().map(|webhook| WebhookEndpoint {
             url: format!("{base}/hooks/{address}"),

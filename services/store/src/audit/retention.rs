@@ -13,17 +13,20 @@ impl Store {
     ///
     /// A run goes only together with all that it led to, so a chat keeps its first turn and a
     /// waiting run its callers. A skill's latest success and latest failure stay, as does
-    /// every open failure.
+    /// every open failure. A triggered run begins a family of its own, since one sync can cause any
+    /// number.
     pub async fn prune_runs(&self, cutoff: Time, after: RunId) -> Result<(i64, Option<RunId>)> {
         Ok(sqlx::query_as(
             "WITH RECURSIVE batch AS (
-                SELECT id, parent, created_at FROM run_data WHERE id > $2 ORDER BY id LIMIT $3
+                SELECT id, CASE WHEN kind <> 'record' THEN parent END AS parent, created_at
+                FROM run_data WHERE id > $2 ORDER BY id LIMIT $3
             ),
             family AS (
                 SELECT id AS root, id FROM batch WHERE created_at < $1
                     AND (parent IS NULL OR (SELECT true FROM run_data WHERE id = batch.parent) IS NULL)
                 UNION ALL
-                SELECT root, unnest(ARRAY(SELECT id FROM run_data WHERE parent = family.id))
+                SELECT root, unnest(ARRAY(
+                    SELECT id FROM run_data WHERE parent = family.id AND kind <> 'record'))
                 FROM family
             ), judged AS (
                 SELECT id, bool_and(coalesce((

@@ -150,6 +150,7 @@ async fn publish_skills(connection: &mut PgConnection, folder: &Folder) -> Resul
         store_version(connection, &definition.version, source, scripts).await?;
         make_current(connection, definition, source).await?;
         crate::queue::incidents::listen(connection, definition).await?;
+        crate::queue::triggers::follow(connection, &folder.id, definition).await?;
     }
     let kept: Vec<&str> = skills().map(|(definition, ..)| definition.skill.id.as_str()).collect();
     let redoable = skills().map(|(definition, ..)| definition.skill.is_redoable());

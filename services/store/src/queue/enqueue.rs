@@ -45,6 +45,10 @@ pub enum Trigger<'a> {
     After {
         run: RunId,
     },
+    /// A change to a record, with the run that made it.
+    Record {
+        cause: Option<RunId>,
+    },
     /// A run that waits for this one, as a tool or as a hook.
     Call {
         caller: &'a Claimed,
@@ -72,6 +76,7 @@ pub enum RunKind {
     Hook,
     Schedule,
     Incident,
+    Record,
 }
 
 #[derive(Debug, Clone, sqlx::Type)]
@@ -164,6 +169,10 @@ impl Target {
             Trigger::Webhook { scheme } => (RunKind::Webhook, WEBHOOK, format!("webhook:{scheme}")),
             Trigger::Watch => (RunKind::Watch, WEBHOOK, "watch".into()),
             Trigger::After { run } => (RunKind::After, WEBHOOK, format!("after:{run}")),
+            Trigger::Record { cause } => {
+                let actor = cause.map_or_else(|| "record".into(), |run| format!("record:{run}"));
+                (RunKind::Record, WEBHOOK, actor)
+            }
             Trigger::Call { caller, is_hook } if is_hook || caller.is_in_hook() => {
                 (RunKind::Hook, CALLED, format!("hook:{}", caller.claim.run))
             }
@@ -207,6 +216,7 @@ impl Target {
         };
         match origin {
             Trigger::After { run: parent } => run.parent = Some(parent),
+            Trigger::Record { cause } => run.parent = cause,
             Trigger::Call { caller, .. } => {
                 (run.parent, run.depth) = (Some(caller.claim.run), caller.depth + 1);
                 // A model on a schedule would otherwise ask for the same approval again and again.
@@ -273,6 +283,11 @@ impl NewRun {
 
     pub fn carrying(self, payload: &Value) -> Self {
         Self { payload: Some(json::text(payload)), ..self }
+    }
+
+    /// For a payload that is JSON already.
+    pub fn carrying_text(self, payload: String) -> Self {
+        Self { payload: Some(payload), ..self }
     }
 
     /// For a hook, whose inputs Errand itself has made.

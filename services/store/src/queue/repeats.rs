@@ -203,7 +203,8 @@ impl Store {
         evidence: &Evidence,
         origin: Trigger<'_>,
     ) -> Result<NewRun> {
-        let mut new = self.fresh_target(&run.address).await?.prepare(&run.inputs.0, origin)?;
+        let target = self.fresh_target(&run.address).await?;
+        let mut new = target.prepare(&self.inputs_to_retry(run, &target).await?, origin)?;
         if evidence.is_rejected {
             new.state = State::AwaitingApproval;
         }

@@ -104,6 +104,7 @@ impl Store {
             ), family AS (
                 SELECT min(id) AS id FROM callers
                 UNION ALL SELECT r.id FROM family JOIN run_data r ON r.parent = family.id
+                    AND r.kind <> 'record'
             ), own AS (
                 SELECT id, lane, priority, key, lock_key FROM runs
                 WHERE id = ANY (ARRAY(TABLE family)) AND state IN ('queued', 'running')

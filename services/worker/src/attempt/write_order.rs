@@ -26,7 +26,7 @@ fn is_dated(run: &Claimed, skill: &Skill) -> bool {
     let mut selectors = skill
         .record_blocks()
         .flat_map(|records| records.each.iter().chain(&records.map).chain(&records.remove));
-    run.kind == RunKind::Webhook
+    matches!(run.kind, RunKind::Webhook | RunKind::Record)
         && (has_no_other_source || selectors.any(|selector| selector.reads(Variable::Payload)))
 }
 
