@@ -55,7 +55,11 @@ fn asked(provider: &Provider, who: &str) -> Vec<u32> {
 fn keys_take_turns_within_their_own_limits_and_the_skills() {
     let (provider, gate) = Provider::gated();
     let errand = Errand::new().calling(&provider);
-    keyed(&errand, "wide", "concurrency: 2", "concurrency: 5");
+    errand.skill(
+        "wide",
+        "{ runner: api, inputs: [{ name: who }, { name: n }], budget: { concurrency: 5 }, \
+        queue: { key: '${who}', concurrency: 2 }, http: { url: / } }",
+    );
     keyed(&errand, "rated", "rate: 2/h", "");
     keyed(&errand, "fair", "", "concurrency: 1");
     errand.skill("note", "runner: store");
