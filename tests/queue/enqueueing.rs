@@ -14,7 +14,7 @@ fn get(server: &Daemon, path: &str, token: &str) -> (u16, Value) {
 fn a_request_is_queued_whole_or_not_at_all() {
     let errand = Errand::new();
     errand.skill("note", NOTE);
-    errand.skill("other", NOTE);
+    errand.skill("other", &format!("{NOTE}\nqueue: {{ key: all, debounce: 1h }}"));
     let app = errand.agent("app", "skills: [demo/note]");
     let slow = errand.agent("slow", "skills: [demo/note]\nbudget: { rate: 5/h }");
     let server = errand.start("server");
@@ -94,6 +94,16 @@ fn a_request_is_queued_whole_or_not_at_all() {
     assert_eq!(statuses, [404, 200, 200]);
     let cancelled = page("state=cancelled&skill=demo/note", &app);
     assert_eq!(column(cancelled["runs"].as_array().unwrap(), "id"), json!([first["id"]]));
+
+    // The last event wins, but not one that repeats a key, whatever inputs the run has by then.
+    let event = |(n, key): (u32, &str)| {
+        note(json!({ "skill": "demo/other", "inputs": { "n": n }, "idempotency_key": key }))
+    };
+    let events = [(1, "a"), (2, ""), (3, "b"), (1, "a")].map(event);
+    let (status, ids) = post(OPERATOR[0].1, json!(events));
+    assert_eq!((status, &ids[0]), (202, &ids[3]));
+    assert_eq!(post(OPERATOR[0].1, event((1, "a"))), (202, ids[0].clone()));
+    assert_eq!(errand.sql("SELECT inputs FROM runs WHERE key = 'all'"), [r#"{"n":3}"#]);
 }
 
 #[test]

@@ -136,4 +136,22 @@ fn an_open_transaction_holds_up_nobody_and_each_run_is_made_once() {
     errand.await_state("1", "succeeded");
     assert_eq!(enqueue(&url, "'demo/note', idempotency_key => 'k'"), "1");
     assert_eq!((errand.count("runs"), errand.count("submissions")), (2501, 0));
+    errand.sql("DELETE FROM outcomes WHERE run = 1; DELETE FROM run_data WHERE id = 1");
+    assert_ne!(enqueue(&url, "'demo/note', idempotency_key => 'k'"), "1", "its run was pruned");
+}
+
+#[test]
+fn a_restore_repeats_no_write_that_was_queued_from_sql() {
+    let old = Errand::new();
+    old.manifest(json!({ "autonomy": "act" }));
+    old.skill("note", "runner: store");
+    old.skill("write", "runner: store\nop: act");
+    old.json("skills");
+    old.sql("SELECT enqueue('demo/note'), enqueue('demo/write')");
+    let archive = old.root.path().join("saved.tar.gz");
+    old.cli(&format!("backup {}", archive.display())).exits(0);
+    let new = Errand::blank();
+    new.cli(&format!("restore {}", archive.display())).exits(0);
+    assert_eq!(new.json("runs show 1")["state"], "queued");
+    assert_has(&new.json("runs show 2")["error"], "may have written since");
 }

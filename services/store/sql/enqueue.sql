@@ -77,17 +77,22 @@ RETURNS TABLE (id bigint, is_new boolean) LANGUAGE plpgsql SET enable_seqscan = 
 #variable_conflict use_column
 DECLARE
     v new_run;
+    v_overtaken boolean[];
+    v_place integer := 0;
 BEGIN
     PERFORM pg_advisory_xact_lock(hashtext('errand debounce'), lane)
     FROM (SELECT DISTINCT lane FROM unnest(p_runs) ORDER BY lane) lanes;
+    v_overtaken := runs_overtaken(p_runs);
     FOREACH v IN ARRAY p_runs LOOP
+        v_place := v_place + 1;
         id := coalesce(
             (SELECT id FROM run_data WHERE (lane, idempotency_key) = (v.lane, v.idempotency_key)
                 AND v.singleton IS NULL),
-            (SELECT run FROM merged_runs WHERE (lane, idempotency_key) = (v.lane, v.idempotency_key)));
+            (SELECT run FROM merged_runs
+                WHERE (lane, idempotency_key) = (v.lane, v.idempotency_key)));
         is_new := id IS NULL;
         IF is_new AND v.debounce_seconds IS NOT NULL AND v.state = 'queued' AND v.error IS NULL THEN
-            id := run_merge(v);
+            id := run_merge(v, v_overtaken[v_place]);
         END IF;
         IF id IS NULL THEN
             SELECT * INTO id, is_new FROM runs_insert(ARRAY[v]);
@@ -96,9 +101,33 @@ BEGIN
     END LOOP;
 END $$;
 
+-- For each of p_runs, whether a later one of them will be merged into the same run. Its inputs then
+-- need not be written, and each write of one row makes the next in that transaction slower.
+CREATE OR REPLACE FUNCTION runs_overtaken(p_runs new_run[]) RETURNS boolean[]
+LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT coalesce(ordinality < max(ordinality) FILTER (WHERE is_merged)
+            OVER (PARTITION BY lane, priority, key, kind, actor), false)
+        FROM (
+            SELECT ordinality, lane, priority, key, kind, actor,
+                debounce_seconds IS NOT NULL AND state = 'queued' AND error IS NULL
+                AND (idempotency_key IS NULL
+                    OR ordinality = min(ordinality) OVER (PARTITION BY lane, idempotency_key)
+                    AND coalesce(
+                        (SELECT id FROM run_data
+                            WHERE (lane, idempotency_key) = (r.lane, r.idempotency_key)),
+                        (SELECT run FROM merged_runs
+                            WHERE (lane, idempotency_key) = (r.lane, r.idempotency_key))
+                    ) IS NULL) AS is_merged
+            FROM unnest(p_runs) WITH ORDINALITY r
+        ) judged ORDER BY ordinality);
+END $$;
+
 -- Gives a new run's inputs and payload to one that waits with its key, and puts that off. It
 -- returns null if there is none; one that has started may have missed the event.
-CREATE OR REPLACE FUNCTION run_merge(p new_run) RETURNS bigint LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION run_merge(p new_run, p_is_overtaken boolean)
+RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     v record;
 BEGIN
@@ -115,12 +144,14 @@ BEGIN
     IF NOT FOUND THEN
         RETURN NULL;
     END IF;
-    UPDATE queue SET run_at = v.run_at, lock_key = p.lock_key, needs = p.needs,
-        bytes = octet_length(p.inputs) + coalesce(octet_length(p.payload), 0)
-    WHERE run = v.run;
-    UPDATE run_data SET version = p.version, inputs = p.inputs, payload = p.payload,
-        lock_key = p.lock_key, needs = p.needs, delivered_at = logical_now()
-    WHERE id = v.run;
+    IF NOT p_is_overtaken THEN
+        UPDATE queue SET run_at = v.run_at, lock_key = p.lock_key, needs = p.needs,
+            bytes = octet_length(p.inputs) + coalesce(octet_length(p.payload), 0)
+        WHERE run = v.run;
+        UPDATE run_data SET version = p.version, inputs = p.inputs, payload = p.payload,
+            lock_key = p.lock_key, needs = p.needs, delivered_at = logical_now()
+        WHERE id = v.run;
+    END IF;
     IF p.id IS NOT NULL THEN
         -- Its id has been handed out already, so it must be found.
         PERFORM runs_stop(ARRAY(SELECT id FROM runs_insert(ARRAY[p])), 'cancelled',

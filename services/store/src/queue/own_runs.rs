@@ -1,21 +1,11 @@
-//! The runs of one caller of `/v1`: many queued at once, and a list of them.
-
-use std::collections::HashSet;
+//! Lists the runs of one caller of `/v1`.
 
 use serde::{Serialize, Serializer};
 
-use super::enqueue::insert;
-use crate::{Address, Enqueued, NewRun, Result, RunId, State, Store, Time};
+use crate::{Address, Result, RunId, State, Store, Time};
 
 /// How many of a caller's runs a filter looks through for one page.
 const MOST_SEARCHED: i64 = 20_000;
-
-/// A run whose idempotency key was used with other inputs.
-pub struct KeyClash {
-    pub index: usize,
-    /// `None` if that was among the same runs.
-    pub earlier: Option<RunId>,
-}
 
 pub struct OwnRuns {
     pub actor: String,
@@ -46,53 +36,7 @@ fn as_written<S: Serializer>(address: &Address, serializer: S) -> Result<S::Ok, 
     serializer.collect_str(address)
 }
 
-impl NewRun {
-    pub fn input_bytes(&self) -> usize {
-        self.inputs.len()
-    }
-
-    /// Then the run that its idempotency key leads to may have taken a later one's inputs.
-    pub fn is_debounced(&self) -> bool {
-        self.debounce_seconds.is_some()
-    }
-}
-
 impl Store {
-    /// Queues all of `runs` or none, and gives their ids in order.
-    pub async fn enqueue_all(&self, runs: &[NewRun]) -> Result<Result<Vec<RunId>, KeyClash>> {
-        let mut transaction = self.pool().begin().await?;
-        let enqueued = insert(&mut transaction, runs).await?;
-        let (mut indexes, mut earlier, mut inputs) = (Vec::new(), Vec::new(), Vec::new());
-        let mut new = HashSet::new();
-        for (index, (run, enqueued)) in runs.iter().zip(&enqueued).enumerate() {
-            if let Enqueued::Repeat(id) = *enqueued
-                && !run.is_debounced()
-            {
-                indexes.push(index);
-                earlier.push(id);
-                inputs.push(run.inputs.as_str());
-            } else if let Enqueued::New(id) = *enqueued {
-                new.insert(id);
-            }
-        }
-        let clash: Option<i64> = sqlx::query_scalar(
-            "SELECT min(n) - 1 FROM unnest($1::bigint[], $2::text[]) WITH ORDINALITY
-                repeated (run, given, n)
-            WHERE given <> (SELECT inputs FROM run_data WHERE id = run)",
-        )
-        .bind(&earlier)
-        .bind(&inputs)
-        .fetch_one(&mut *transaction)
-        .await?;
-        if let Some(at) = clash.map(|at| at as usize) {
-            transaction.rollback().await?;
-            let earlier = Some(earlier[at]).filter(|id| !new.contains(id));
-            return Ok(Err(KeyClash { index: indexes[at], earlier }));
-        }
-        transaction.commit().await?;
-        Ok(Ok(enqueued.into_iter().filter_map(Enqueued::id).collect()))
-    }
-
     /// One page, newest first, and the `before` of the next if there may be one.
     pub async fn own_runs(&self, filter: &OwnRuns) -> Result<(Vec<OwnRun>, Option<RunId>)> {
         let OwnRuns { actor, skill, state, before, limit } = filter;
