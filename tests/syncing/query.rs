@@ -263,7 +263,7 @@ fn one_query_joins_connectors_and_instances_as_far_as_the_caller_may_read_them()
         "bank-csv/paid n=1",
         "bank-csv/owed n=4",
     ] {
-        errand.json(&format!("run {run}"));
+        errand.json(&format!("run {}", run.replace(' ', " --input ")));
     }
     for (sql, rows) in [
         ("SELECT mail.n FROM demo.mail JOIN bank_csv.paid USING (n)", "n\n1\n"),

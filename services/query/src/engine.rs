@@ -48,8 +48,6 @@ struct Run {
     time: Duration,
     sql: String,
     has_begun_answer: Cell<bool>,
-    /// Whether it has met a damaged file in the cache, and deleted it.
-    has_met_damage: Cell<bool>,
 }
 
 impl Engine {
@@ -101,7 +99,6 @@ impl Engine {
             time: self.time,
             sql: sql.into(),
             has_begun_answer: Cell::new(false),
-            has_met_damage: Cell::new(false),
         };
         let work =
             move || sender.send(run.answer(&mut loaded, &mut sink).map(|files| (sink, files))).ok();
@@ -122,7 +119,7 @@ impl Run {
         // A stream that is dropped early gives its connection back on the runtime.
         let _context = self.waiter.runtime.enter();
         let files = self.execute(loaded, sink);
-        if !self.has_met_damage.get() {
+        if !matches!(&files, Err(Error::Data(problem)) if problem == cache::DAMAGED) {
             return files;
         }
         *loaded = None;
@@ -260,10 +257,7 @@ impl Run {
                     .iter()
                     .filter_map(|table| table.cache.as_deref())
                     .for_each(cache::discard);
-                self.has_met_damage.set(true);
-                return Error::Data(
-                    "the query cache was damaged, and is deleted; ask again".into(),
-                );
+                return Error::Data(cache::DAMAGED.into());
             }
             (_, Some(name)) => {
                 let (name, hint) = match name.split_once(" - should this be") {

@@ -40,7 +40,14 @@ impl Table {
             Some((storage, folder)) => (storage, Some(folder)),
             None => (load(database, entry, waiter)?, None),
         };
-        let (files, root) = (storage.files(database, MOST_FILES)?, entry.member.root());
+        let files = storage.files(database, MOST_FILES).map_err(|error| match &cache {
+            Some(folder) => {
+                cache::discard(folder);
+                Error::Data(cache::DAMAGED.into())
+            }
+            None => error.into(),
+        })?;
+        let root = entry.member.root();
         let files = files.into_iter().map(|file| root.clone() + &file).collect();
         Ok(Self { id: entry.id(), columns: storage.fields.columns(), storage, files, cache })
     }

@@ -66,7 +66,8 @@ def beside_duckdb(rig: Rig) -> Iterator[Figure]:
 def change(errand: Errand, count: int, dice: random.Random) -> None:
     keys = [KEY, *(f"order-{n:08}" for n in dice.sample(range(8, count), CHANGED - 1))]
     orders = b",".join(records.render(k, dice.getrandbits(64), records.RECORD_BYTES) for k in keys)
-    finished = errand.command("run", "bench/revise", f"orders=[{orders.decode()}]", "--json")
+    given = f"orders=[{orders.decode()}]"
+    finished = errand.command("run", "bench/revise", "--input", given, "--json")
     expect("records updated", json.loads(finished.output)["updated"], CHANGED)
     # Otherwise the mirrored file would be written to disk while a query is timed.
     errand.database.settle()

@@ -13,6 +13,7 @@ use rusqlite::Connection;
 use rusqlite::limits::Limit;
 
 use self::file::CacheFile;
+pub(crate) use self::file::STATE;
 use self::folder::Folder;
 pub use self::folder::{discard, forget, keep_in};
 use crate::catalog::Entry;
@@ -24,7 +25,7 @@ use crate::{ChangeLog, Error, Sources};
 
 /// The cache's entry in the home.
 pub const FOLDER: &str = "cache";
-pub(crate) use self::file::STATE;
+pub(crate) const DAMAGED: &str = "the query cache was damaged, and is deleted; ask again";
 
 /// SQLite's own limit.
 const MOST_ATTACHED: i32 = 10;
@@ -56,7 +57,7 @@ pub(crate) fn attach(
     }
     let opened = Folder::lock(&path, &waiter.cancel).and_then(|folder| {
         let mut file = refresh(&folder, entry, &*log, waiter)?;
-        file.index_for(usage, &folder, waiter)?;
+        file.index_for(usage, &folder, waiter).inspect_err(|_| folder.clear())?;
         let storage = snapshot(database, &file.close()?, format!("cached{attached}"));
         folder.trim();
         storage
