@@ -248,10 +248,10 @@ fn a_model_reads_files_in_pages_as_the_mirror_writes_them() {
 fn one_query_joins_connectors_and_instances_as_far_as_the_caller_may_read_them() {
     let errand = Errand::new();
     let skill = |connector: &str, id: &str, file: &str| {
-        let keys = format!("runner: store\ninputs: {{ n: {{}} }}\noutputs: [{file}]");
+        let keys = format!("runner: store\ninputs: [{{ name: n }}]\noutputs: [{file}]");
         errand.write(&format!("../{connector}/skills/{id}.md"), format!("---\n{keys}\n---\n"));
     };
-    errand.skill("mail", "{ runner: store, inputs: { n: {} }, outputs: [mail.jsonl] }");
+    errand.skill("mail", "{ runner: store, inputs: [{ name: n }], outputs: [mail.jsonl] }");
     skill("demo", "secrets", "secrets.jsonl");
     skill("bank-csv", "paid", "paid.jsonl");
     skill("bank-csv", "owed", "paid.jsonl");
