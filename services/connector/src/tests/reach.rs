@@ -94,3 +94,13 @@ fn hearing_of_other_connectors_is_something_to_grant() {
         "  incidents    s0: failure, expired-login, approval, uncertain, outage of every connector"
     );
 }
+
+#[test]
+fn following_or_running_another_connectors_skill_is_something_to_grant() {
+    let composed =
+        "runner: api\nafter: [s0, mail/sync]\nsteps: [{ skill: s0 }, { skill: chat/say }]";
+    let found = reach(json!({}), &["runner: store", composed]);
+    assert_eq!(Vec::from_iter(found.data), ["the results of mail/sync, and its inputs"]);
+    assert_eq!(Vec::from_iter(found.calls), ["chat/say"]);
+    assert!(found.hosts.is_empty() && found.actions.is_empty());
+}
