@@ -115,7 +115,8 @@ fn a_write_is_not_sent_if_its_run_is_taken_back_while_it_is_marked() {
 fn a_write_whose_reply_is_lost_with_the_staging_tables_ends_uncertain() {
     let provider = Provider::new(|request| match request.path() {
         "/down" => Reply::empty(503),
-        _ => json!({ "id": 1 }).into(),
+        // A smaller one would go with the commit, and never be staged.
+        _ => json!({ "text": "x".repeat(100_000) }).into(),
     });
     let errand = Errand::new();
     errand.manifest(json!({ "autonomy": "act", "http": { "base_url": provider.url } }));
