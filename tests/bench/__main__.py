@@ -39,6 +39,8 @@ BENCHMARKS: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     "sync": sync.beside_peers,
     "sync-large": sync.at_ten_times,
     "increment": sync.increment,
+    "replace": sync.unchanged_replace,
+    "rewrites": sync.rewrites,
     "query": query.beside_duckdb,
     "webhooks": webhooks.beside_pgbench,
     "call": calls.overhead,

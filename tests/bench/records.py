@@ -29,6 +29,7 @@ def render(key: str, seed: int, size: int) -> bytes:
     record = {
         "id": key,
         "updated": dice.randrange(1_700_000_000, 1_800_000_000),
+        "date": f"2026-{dice.randint(1, 12):02}-{dice.randint(1, 28):02}",
         "status": dice.choice(["open", "paid", "shipped", "refunded"]),
         "cents": dice.randrange(100_000),
         "currency": "EUR",

@@ -168,3 +168,30 @@ fn a_large_first_sync_is_mirrored_without_a_sort_on_disk() {
         0
     );
 }
+
+#[test]
+fn a_large_file_waits_between_rewrites_while_a_small_one_and_a_run_do_not() {
+    let errand = notes();
+    errand.run("put -i id=1");
+    errand.run("put -i id=2 -i file=b");
+    errand.sql(
+        "INSERT INTO records (position, as_of, collection, file, body)
+        SELECT position + n, as_of, collection, file, to_json(repeat('x', 1000000))
+        FROM records, generate_series(1, 60) n WHERE key = '1'",
+    );
+    let _daemon = errand.start("serve");
+    let has = |file: &str, text: &str| {
+        let file = fs::File::open(errand.path(&format!("data/notes/{file}.jsonl"))).unwrap();
+        std::io::read_to_string(std::io::Read::take(file, 100)).unwrap().contains(text)
+    };
+    errand.queue("put -i id=1 -i text=first");
+    wait_until("the large file is rewritten", || has("a", "first"));
+    errand.await_state(&errand.queue("put -i id=1 -i text=second"), "succeeded");
+    for text in ["third", "fourth"] {
+        errand.queue(&format!("put -i id=2 -i file=b -i text={text}"));
+        wait_until("the small file is rewritten", || has("b", text));
+    }
+    assert!(has("a", "first"));
+    errand.run("put -i id=3 -i file=b");
+    assert!(has("a", "second"));
+}

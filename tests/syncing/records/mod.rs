@@ -1,5 +1,6 @@
 //! The records block and the one commit.
 
+mod changes;
 mod order;
 mod removals;
 

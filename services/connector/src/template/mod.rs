@@ -42,17 +42,18 @@ enum Piece<'v> {
 
 impl Template {
     fn pieces<'v>(&'v self, dot: &'v Value, scope: &'v Scope) -> Result<Vec<Piece<'v>>, Invalid> {
-        let fill = |part: &'v Part| {
-            let value = match part {
-                Part::Text(text) => return Ok(Piece::Text(text)),
-                Part::Expr(expr) => expr.one(dot, scope)?,
-                Part::Input { name, .. } => Cow::Borrowed(&scope.get(Variable::Input)[name]),
-                Part::File(name) => Cow::Borrowed(scope.file(&name.path(dot, scope)?)),
-                Part::Meta(name) => Cow::Borrowed(scope.meta(&name.name(scope)?)),
-            };
-            Ok(Piece::Value(value, part))
+        self.parts.iter().map(|part| Self::piece(part, dot, scope)).collect()
+    }
+
+    fn piece<'v>(part: &'v Part, dot: &'v Value, scope: &'v Scope) -> Result<Piece<'v>, Invalid> {
+        let value = match part {
+            Part::Text(text) => return Ok(Piece::Text(text)),
+            Part::Expr(expr) => expr.one(dot, scope)?,
+            Part::Input { name, .. } => Cow::Borrowed(&scope.get(Variable::Input)[name]),
+            Part::File(name) => Cow::Borrowed(scope.file(&name.path(dot, scope)?)),
+            Part::Meta(name) => Cow::Borrowed(scope.meta(&name.name(scope)?)),
         };
-        self.parts.iter().map(fill).collect()
+        Ok(Piece::Value(value, part))
     }
 
     /// Every part, those inside `${file:…}` and `${meta:…}` included.

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{Part, Piece, Template};
 use crate::Invalid;
-use crate::expr::Scope;
+use crate::expr::{Scope, collapse};
 use crate::text::{digest, excerpt, plain};
 
 const URL_COMPONENT: &AsciiSet =
@@ -87,8 +87,29 @@ impl Template {
 
     /// A relative file path, in which no value can add a folder or leave one.
     pub fn path(&self, dot: &Value, scope: &Scope) -> Result<String, Invalid> {
+        self.path_of(self.pieces(dot, scope)?)
+    }
+
+    /// [`Self::path`] for each of `dots`, with one trip to jq for them all.
+    pub fn paths(&self, dots: &[&Value], scope: &Scope) -> Result<Vec<String>, Invalid> {
+        let mut rows = Vec::from_iter(dots.iter().map(|_| Vec::with_capacity(self.parts.len())));
+        for part in &self.parts {
+            if let Part::Expr(expr) = part {
+                for (row, found) in rows.iter_mut().zip(expr.all_of_each(dots, scope)?) {
+                    row.push(Piece::Value(collapse(found), part));
+                }
+            } else {
+                for (row, dot) in rows.iter_mut().zip(dots) {
+                    row.push(Self::piece(part, dot, scope)?);
+                }
+            }
+        }
+        rows.into_iter().map(|pieces| self.path_of(pieces)).collect()
+    }
+
+    fn path_of(&self, pieces: Vec<Piece<'_>>) -> Result<String, Invalid> {
         let mut path = String::new();
-        for piece in self.pieces(dot, scope)? {
+        for piece in pieces {
             match piece {
                 Piece::Text(text) => path += text,
                 Piece::Value(value, part) => {

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use errand_connector::expr::Scope;
 use errand_connector::skill::{Format, Output, OutputKind, Records};
+use errand_connector::template::Template;
 use errand_connector::{Change, Changes, Document, Entry, Page, Record, text};
 use serde_json::Value;
 
@@ -12,6 +13,10 @@ use crate::{Context, Job, RunError};
 
 const BATCH_RECORDS: usize = 2000;
 const BATCH_BYTES: usize = 2 << 20;
+/// How many records' paths are made together, and the memory that unpacking them may take.
+const PATHS_AT_ONCE: usize = 500;
+const PATHS_WEIGHT: usize = 8 << 20;
+const MOST_CHECKED: usize = 1000;
 
 pub(crate) struct Writer<'a> {
     job: &'a Job<'a>,
@@ -23,8 +28,8 @@ pub(crate) struct Writer<'a> {
     bytes: usize,
     /// The `replace` files that this pass has emptied.
     pub cleared: BTreeSet<String>,
-    /// The path last found to be inside the outputs.
-    checked: Option<(String, OutputKind)>,
+    /// Paths lately found to be inside the outputs.
+    checked: HashMap<String, OutputKind>,
 }
 
 impl<'a> Writer<'a> {
@@ -38,7 +43,7 @@ impl<'a> Writer<'a> {
             positions,
             bytes: 0,
             cleared,
-            checked: None,
+            checked: HashMap::new(),
         }
     }
 
@@ -68,23 +73,32 @@ impl<'a> Writer<'a> {
         if let Some(path) = fixed.as_ref().filter(|_| !is_document && !is_gap) {
             self.open(path).await?;
         }
-        for entry in page.entries() {
-            let record = match entry {
-                Entry::Put(record) => record,
-                Entry::Remove(removal) => {
-                    let (key, version) = (self.safe_key(&removal.key), removal.version.clone());
-                    self.push(Change::Remove { key, version }).await?;
-                    continue;
-                }
+        let entries = Vec::from_iter(page.entries());
+        let heaviest = match fixed {
+            Some(_) => None,
+            None => page.records.iter().map(Record::weight_to_unpack).max(),
+        };
+        let at_once = (PATHS_WEIGHT / heaviest.unwrap_or(0).max(1)).clamp(1, PATHS_AT_ONCE);
+        for entries in entries.chunks(at_once) {
+            let mut paths = match records.append_to.as_ref().filter(|_| fixed.is_none()) {
+                Some(template) => paths_of(template, entries, scope)?.into_iter(),
+                None => Vec::new().into_iter(),
             };
-            let path = records.append_to.as_ref().map_or_else(
-                || Ok(fixed.clone().unwrap_or_default()),
-                |path| path.path(&record.value(), scope),
-            )?;
-            if is_document && !self.holds_records(&path, reply)? {
-                self.write_value(&path, &record.value()).await?;
-            } else {
-                self.put(path, record).await?;
+            for entry in entries {
+                let record = match entry {
+                    Entry::Put(record) => record,
+                    Entry::Remove(removal) => {
+                        let (key, version) = (self.safe_key(&removal.key), removal.version.clone());
+                        self.push(Change::Remove { key, version }).await?;
+                        continue;
+                    }
+                };
+                let path = paths.next().or_else(|| fixed.clone()).unwrap_or_default();
+                if is_document && !self.holds_records(&path, reply)? {
+                    self.write_value(&path, &record.value()).await?;
+                } else {
+                    self.put(path, record).await?;
+                }
             }
         }
         Ok(())
@@ -244,7 +258,7 @@ impl<'a> Writer<'a> {
     }
 
     pub fn kind_of(&mut self, path: &str) -> Result<OutputKind, RunError> {
-        if let Some((_, kind)) = self.checked.as_ref().filter(|(checked, _)| checked == path) {
+        if let Some(kind) = self.checked.get(path) {
             return Ok(*kind);
         }
         let output = Output::covering(&self.job.definition.skill.outputs, path, &self.inputs)
@@ -257,9 +271,25 @@ impl<'a> Writer<'a> {
         if output.is_credential {
             return Err(RunError::Fail(format!("only `save` can write the credential {path}")));
         }
-        self.checked = Some((path.to_owned(), output.kind));
+        if self.checked.len() >= MOST_CHECKED {
+            self.checked.clear();
+        }
+        self.checked.insert(path.to_owned(), output.kind);
         Ok(output.kind)
     }
+}
+
+/// The path of each record that `entries` puts.
+fn paths_of(
+    template: &Template,
+    entries: &[Entry],
+    scope: &Scope,
+) -> Result<Vec<String>, RunError> {
+    let values = Vec::from_iter(entries.iter().filter_map(|entry| match entry {
+        Entry::Put(record) => Some(record.value()),
+        Entry::Remove(_) => None,
+    }));
+    Ok(template.paths(&Vec::from_iter(values.iter().map(|value| &**value)), scope)?)
 }
 
 pub(crate) fn is_json_lines(path: &str) -> bool {
