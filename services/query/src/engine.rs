@@ -1,6 +1,6 @@
 //! Runs a query on a thread of its own, loading the tables that it turns out to need.
 
-use std::cell::Cell;
+use std::cell::{Cell, LazyCell};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,6 +25,7 @@ use crate::{Error, Sink, Source, Sources, TableSummary, cache, dialect, rewrite,
 const TIME: Duration = Duration::from_secs(60);
 /// Expressions 1,000 deep are walked by recursion. Only what is touched takes memory.
 const STACK: usize = 128 << 20;
+const NO_TABLE: &str = "no such table: ";
 
 /// Keeps the tables that it has loaded, and runs one query at a time.
 pub struct Engine {
@@ -143,7 +144,11 @@ impl Run {
         let drops: String =
             loaded.views.drain(..).map(|name| format!("DROP VIEW {};", quoted(&name))).collect();
         self.guard.aside(&mut loaded.database, |database| database.execute_batch(&drops))??;
-        let sql = schemas::flatten(&self.sql);
+        // SQLite looks first, since it refuses what is too deep to be walked safely.
+        let sql = match loaded.database.prepare(&self.sql) {
+            Err(error) if message(&error).starts_with(NO_TABLE) => schemas::flatten(&self.sql),
+            _ => self.sql.clone(),
+        };
         let names = self.check(&sql, loaded)?;
         let exact = rewrite::exact(&sql, &names).map_err(Error::Query)?;
         let explain = |error| self.explain(error, loaded);
@@ -182,7 +187,7 @@ impl Run {
 
     /// Has SQLite judge the query as it was written, and gives the names of its columns.
     fn check(&self, sql: &str, loaded: &mut Loaded) -> Result<Vec<String>, Error> {
-        let usage = dialect::parse(sql).map(|statements| Usage::of(sql, &statements));
+        let usage = LazyCell::new(|| dialect::parse(sql).map(|parsed| Usage::of(sql, &parsed)));
         loop {
             let error = match loaded.database.prepare(sql) {
                 Ok(statement) if statement.readonly() && statement.column_count() > 0 => {
@@ -192,7 +197,7 @@ impl Run {
                 Err(error) => error,
             };
             let message = message(&error);
-            let Some(name) = message.strip_prefix("no such table: ") else {
+            let Some(name) = message.strip_prefix(NO_TABLE) else {
                 return Err(self.explain(error, loaded));
             };
             let usage =

@@ -284,7 +284,7 @@ async fn a_runaway_query_is_stopped_and_the_next_one_works() {
         &engine,
         &[
             ("SELECT length(zeroblob(999999999))", "!too much memory"),
-            (&format!("SELECT 1{}", " + 1".repeat(5000)), "!too large"),
+            (&format!("SELECT 1{} FROM t", "+1".repeat(45_000)), "!too large"),
             (&format!("SELECT 1{}", " + 1".repeat(400)), "[401]"),
             (
                 &format!("SELECT {}1{}", "(SELECT ".repeat(13), " AS a ORDER BY a)".repeat(13)),
