@@ -94,7 +94,8 @@ BEGIN
         -- A run that resumes goes first among those of its priority; see `NewRun`.
         priority = CASE WHEN o.progress IS NULL OR d.is_ordered THEN d.priority
             ELSE d.priority & ~3 END,
-        run_at = coalesce(clock_timestamp() + o.delay_seconds * interval '1 s', d.run_at),
+        run_at = coalesce(clock_timestamp() + o.delay_seconds * interval '1 s',
+            least(d.run_at, clock_timestamp())),
         attempts = d.attempts + (o.event NOT IN ('parked', 'released'))::integer,
         requests = d.requests + o.requests,
         suspicion = CASE o.event WHEN 'abandoned' THEN d.suspicion + 1
