@@ -15,6 +15,7 @@ use crate::{cache, functions};
 pub const ONLY_READING: &str =
     "a query is one SELECT statement, and can only read the tables that it is given";
 pub const LONGEST_SQL: usize = 100_000;
+pub const LONGEST_PATTERN: i32 = 1000;
 const LARGEST_ROW: i32 = 128 << 20;
 /// For all queries of this process together. SQLite has no limit for one connection.
 const MOST_MEMORY: i64 = 512 << 20;
@@ -30,7 +31,7 @@ pub fn open() -> Result<Connection> {
     database.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, false)?;
     database.set_limit(Limit::SQLITE_LIMIT_ATTACHED, 0)?;
     database.set_limit(Limit::SQLITE_LIMIT_LENGTH, LARGEST_ROW)?;
-    database.set_limit(Limit::SQLITE_LIMIT_LIKE_PATTERN_LENGTH, 1000)?;
+    database.set_limit(Limit::SQLITE_LIMIT_LIKE_PATTERN_LENGTH, LONGEST_PATTERN)?;
     database.set_limit(Limit::SQLITE_LIMIT_VDBE_OP, 1_000_000)?;
     functions::register(&database)?;
     // It is never committed, and so keeps a snapshot of each cached table that it has read.

@@ -5,6 +5,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use rusqlite::limits::Limit;
 use rusqlite::{Connection, OpenFlags};
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +15,7 @@ use crate::catalog::Entry;
 use crate::storage::{Storage, Writer};
 use crate::usage::Usage;
 use crate::waiter::Waiter;
-use crate::{Change, ChangeLog, functions, indexes};
+use crate::{Change, ChangeLog, functions, guard, indexes};
 
 /// The table that holds a file's [`State`].
 pub const STATE: &str = "#state";
@@ -185,6 +186,8 @@ fn connect(path: &Path) -> rusqlite::Result<Connection> {
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let database = Connection::open_with_flags(path, flags)?;
     database.pragma_update(None, "cache_size", -16384)?;
+    // An index may hold a query's expression.
+    database.set_limit(Limit::SQLITE_LIMIT_LIKE_PATTERN_LENGTH, guard::LONGEST_PATTERN)?;
     functions::register(&database)?;
     Ok(database)
 }
