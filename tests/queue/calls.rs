@@ -38,7 +38,8 @@ fn calls_nest_only_so_deep_and_never_deadlock_a_full_worker_or_a_limit() {
     });
     let errand = Errand::new().asking(&model);
     errand.manifest(json!({ "budget": { "concurrency": 2 } }));
-    errand.llm_skill("again", "tools: [again], budget: {concurrency: 2}", "Again.");
+    let keys = "tools: [again], budget: {concurrency: 2}, queue: {key: all, concurrency: 2}";
+    errand.llm_skill("again", keys, "Again.");
     let ids = [(); 3].map(|()| errand.queue("again"));
     let _worker = errand.start("worker --concurrency 2");
     errand.await_count("runs WHERE state = 'succeeded'", 15);
