@@ -129,6 +129,8 @@ SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off AS $$
 DECLARE
     c record;
     r record;
+    v_base bigint := -1;
+    v_is_later boolean := false;
 BEGIN
     FOR c IN
         SELECT id, instance, partition FROM collections
@@ -150,11 +152,12 @@ BEGIN
                 AND body IS NOT NULL
             ORDER BY key)
         LOOP
-            IF p_began < p_feed.last_position THEN
-                CONTINUE WHEN EXISTS (
-                    SELECT FROM change_batches
-                    WHERE base = r.revision >> 16 << 16 AND last_position > p_began);
+            IF p_began < p_feed.last_position AND (r.revision & ~65535) <> v_base THEN
+                v_base := r.revision & ~65535;
+                v_is_later := EXISTS (
+                    SELECT FROM change_batches WHERE base = v_base AND last_position > p_began);
             END IF;
+            CONTINUE WHEN v_is_later;
             IF p_most <= 0 OR p_most_bytes <= 0 THEN
                 RETURN;
             END IF;
