@@ -74,11 +74,10 @@ fn an_earlier_releases_functions_are_replaced_and_a_later_ones_are_not() {
 fn a_purge_covers_every_table_that_is_not_kept_on_purpose() {
     const KEPT: &str = "
         activity agent_tokens audit audit_checkpoint audit_seals budgets chores clock connectors
-        daily_spend feeds home_files homes incident_triggers installation lanes model_calls
-        operator_sessions outages presences rate_buckets rate_pauses rate_permits record_keys record_triggers
-        saved_batches
-        saved_progress schedules skill_scripts skill_versions skills staged_batches staged_items
-        followers standing_approvals turns wakes workers";
+        daily_spend feeds followers home_files homes incident_triggers installation lanes
+        model_calls operator_sessions outages presences rate_buckets rate_pauses rate_permits
+        record_keys record_triggers saved_batches saved_progress schedules skill_scripts
+        skill_versions skills staged_batches staged_items standing_approvals turns wakes workers";
     let kept = Errand::new().sql(
         r"WITH RECURSIVE purged (id) AS (
             SELECT found[1]::regclass::oid

@@ -17,7 +17,7 @@ impl Store {
     /// Replaces what an earlier attempt left, or with `None` removes it.
     pub async fn set_screenshot(&self, claim: Claim, png: Option<&[u8]>) -> Result<()> {
         sqlx::query(
-            "WITH own AS (SELECT $1 AS id WHERE claim_holds($1, $2)),
+            "WITH own AS (SELECT $1::bigint AS id WHERE claim_holds($1, $2)),
             removed AS (DELETE FROM screenshots WHERE run IN (TABLE own) AND $3::bytea IS NULL)
             INSERT INTO screenshots SELECT id, $3 FROM own WHERE $3 IS NOT NULL
             ON CONFLICT (run) DO UPDATE SET png = excluded.png",
