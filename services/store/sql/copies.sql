@@ -15,7 +15,7 @@ CREATE OR REPLACE FUNCTION records_since(
     p_connector text, p_instance text, p_dataset text, p_position bigint, p_horizon bigint,
     p_most bigint
 ) RETURNS TABLE (id text, path text, "position" bigint, key text, body text)
-LANGUAGE sql STABLE SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+LANGUAGE sql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off AS $$
     WITH own AS MATERIALIZED (
         SELECT id FROM collections
         WHERE (connector, instance, dataset) = (p_connector, p_instance, p_dataset)
@@ -44,8 +44,13 @@ LANGUAGE sql STABLE SET enable_seqscan = off SET enable_bitmapscan = off AS $$
     FROM touched t LEFT JOIN LATERAL (
         SELECT file, position, body FROM records WHERE collection = t.collection AND key = t.key
         UNION ALL
-        SELECT file, position, body FROM records
-        WHERE collection = t.collection AND key IS NULL AND coalesce(revision, position) = t.revision
+        -- Only one index has this order. With `=` and no statistics, Postgres picks the other.
+        SELECT file, position, body FROM (
+            SELECT file, position, body, coalesce(revision, position) AS revision FROM records
+            WHERE collection = t.collection AND key IS NULL
+                AND coalesce(revision, position) >= t.revision
+            ORDER BY 4 LIMIT 1
+        ) keyless WHERE revision = t.revision
         LIMIT 1
     ) r ON true;
 $$;
