@@ -63,10 +63,8 @@ fn the_inspector_answers_a_question_across_two_connectors() {
     let token = errand.agent("analyst", "data: [demo, crm-app/customers]");
     with_inspector(&errand, &server, ("analyst", &token), |inspect| {
         let call = |name: &str, argument: &str| {
-            inspect(&["tools/call", "--tool-name", name, "--tool-arg", argument])["content"][0]["text"]
-                .as_str()
-                .unwrap()
-                .to_owned()
+            let result = inspect(&["tools/call", "--tool-name", name, "--tool-arg", argument]);
+            result["content"][0]["text"].as_str().unwrap().to_owned()
         };
         let tables = inspect(&["tools/call", "--tool-name", "list_data"]).to_string();
         for table in ["demo.orders", "demo_work.orders", "crm_app.customers"] {
