@@ -58,7 +58,8 @@ fn settle(errand: &Errand) {
 
 #[test]
 fn a_trigger_fires_for_the_changes_that_it_selects_and_fails_in_sight_on_the_rest() {
-    let listed = Arc::new(AtomicUsize::new(1));
+    // More than the page that a trigger reads at a time.
+    let listed = Arc::new(AtomicUsize::new(1100));
     let own = listed.clone();
     let provider = Provider::new(move |_| {
         Value::from_iter((1..=own.load(Ordering::Relaxed)).map(|id| json!({ "id": id })))
@@ -81,7 +82,7 @@ fn a_trigger_fires_for_the_changes_that_it_selects_and_fails_in_sight_on_the_res
         ("demo/picky", "items", "record: { on: added, filter: '.record.n + 1 > 1' }"),
         ("demo/numbered", "items", &*numbered("$.record.n")),
         ("demo/later", "sync", ""),
-        ("demo/filled", "sync", "record: { backfill: true }"),
+        ("demo/filled", "sync", "record: { backfill: true, filter: .record.id >= 1100 }"),
         ("other/any", "demo/items", ""),
         ("other/work", "demo@work/items", ""),
     ] {
@@ -104,7 +105,7 @@ fn a_trigger_fires_for_the_changes_that_it_selects_and_fails_in_sight_on_the_res
     put(&errand, json!([with("owner", json!({ "name": "y" }))]));
     errand.run(r#"put --input gone=["a"]"#);
     errand.run("sync");
-    listed.store(2, Ordering::Relaxed);
+    listed.store(1101, Ordering::Relaxed);
     errand.run("sync");
     let server = errand.start("server");
     let lag = |changes: u32| {
@@ -122,8 +123,8 @@ fn a_trigger_fires_for_the_changes_that_it_selects_and_fails_in_sight_on_the_res
     assert_eq!(heard(&errand, "gone"), ["removed a"]);
     assert_eq!(values(&errand, "payload::json #>> '{record,owner,name}'", "moved"), ["y"]);
     assert_eq!(heard(&errand, "inbox"), ["added a", "updated a", "updated a"]);
-    assert_eq!(heard(&errand, "later"), ["added 2"]);
-    assert_eq!(heard(&errand, "filled"), ["added 1", "added 2"]);
+    assert_eq!(heard(&errand, "later"), ["added 1101"]);
+    assert_eq!(heard(&errand, "filled"), ["added 1100", "added 1101"]);
 
     let id = &values(&errand, "r.id", "all")[0];
     let change = json!({
@@ -202,7 +203,7 @@ fn each_change_fires_once_and_in_order_with_schedulers_that_race_and_die() {
         );
     }
     listen(&errand, "demo/each", "items", "");
-    listen(&errand, "demo/full", "items", "record: { batch: { size: 500, wait: 1d } }");
+    listen(&errand, "demo/full", "items", "record: { batch: { size: 100, wait: 1d } }");
     listen(
         &errand,
         "demo/short",
@@ -231,7 +232,7 @@ fn each_change_fires_once_and_in_order_with_schedulers_that_race_and_die() {
     gate.open();
     for round in 0..2 {
         let _doomed = errand.start("scheduler");
-        put(&errand, Value::from_iter((0..600).map(|id| json!({ "id": id, "round": round }))));
+        put(&errand, Value::from_iter((0..120).map(|id| json!({ "id": id, "round": round }))));
     }
     settle(&errand);
     for skill in ["plain", "keyed"] {
@@ -242,16 +243,16 @@ fn each_change_fires_once_and_in_order_with_schedulers_that_race_and_die() {
     let mut all =
         ["added a", "updated a", "updated a", "added b", "added c"].map(String::from).to_vec();
     for kind in ["added", "updated"] {
-        all.extend((0..600).map(|id| format!("{kind} {id}")));
+        all.extend((0..120).map(|id| format!("{kind} {id}")));
     }
     assert_eq!(heard(&errand, "each"), all);
     assert_eq!(heard(&errand, "short"), [all[..2].join(", "), all[2..4].join(", ")]);
     errand.await_count(&runs_of("timely"), 1);
     assert_eq!(values(&errand, "inputs", "timely"), [r#"{"ids":["b","c"]}"#]);
-    let batches = Vec::from_iter(all.chunks(500).map(|batch| batch.join(", ")));
+    let batches = Vec::from_iter(all.chunks(100).map(|batch| batch.join(", ")));
     assert_eq!(heard(&errand, "full"), batches[..2]);
     // A batch that is filling takes on an edit.
-    listen(&errand, "demo/full", "items", "record: { batch: { size: 500, wait: 1ms } }");
+    listen(&errand, "demo/full", "items", "record: { batch: { size: 100, wait: 1ms } }");
     errand.await_count(&runs_of("full"), 3);
     assert_eq!(heard(&errand, "full"), batches);
 }

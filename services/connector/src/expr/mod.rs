@@ -95,6 +95,10 @@ impl Expr {
         self.source.contains(if self.is_json_path() { "[*]" } else { "[]" })
     }
 
+    pub(crate) fn is_jq(&self) -> bool {
+        matches!(self.form, Form::Jq)
+    }
+
     pub(crate) fn is_json_path(&self) -> bool {
         matches!(self.form, Form::JsonPath(_))
     }

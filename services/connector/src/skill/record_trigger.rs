@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::{InputType, Reader, Skill};
-use crate::expr::{Expr, Scope, Variable, is_truthy};
+use crate::expr::{Expr, Matches, Scope, Variable, is_truthy};
 use crate::node::Node;
 use crate::{Invalid, Object, text};
 
@@ -126,9 +126,19 @@ impl RecordTrigger {
             Some(_) => error,
             None => Invalid(format!("{error}. A removal has no `record`; see `record.on`")),
         })?;
-        // `index` finds the first element at 0, which is false in any other condition.
-        let is_found = |value: &Value| value.is_number() && filter.ends_in_index();
-        Ok(matches.iter().any(|value| is_truthy(value) || is_found(value)))
+        Ok(holds(filter, &matches))
+    }
+
+    /// Whether [`Self::passes_each`] applies, and saves a trip to jq's process for each change.
+    pub fn filters_in_bulk(&self) -> bool {
+        self.filter.as_ref().is_some_and(|it| it.is_jq() && !it.reads(Variable::Payload))
+    }
+
+    /// `None` if the filter fails on any of them.
+    pub fn passes_each(&self, changes: &[Value], scope: &Scope) -> Option<Vec<bool>> {
+        let (filter, changes) = (self.filter.as_ref()?, Vec::from_iter(changes));
+        let matches = filter.all_of_each(&changes, scope).ok()?;
+        Some(matches.iter().map(|matches| holds(filter, matches)).collect())
     }
 
     /// The inputs for the change, or the batch, that is the scope's `payload`.
@@ -216,6 +226,11 @@ impl Skill {
             node.warn("trigger-loop", message);
         }
     }
+}
+
+fn holds(filter: &Expr, matches: &Matches) -> bool {
+    // `index` finds the first element at 0, which is false in any other condition.
+    matches.iter().any(|value| is_truthy(value) || (value.is_number() && filter.ends_in_index()))
 }
 
 /// People write a selector here by habit, and mean the same.

@@ -59,9 +59,27 @@ impl<'a> RunMaker<'a> {
         Ok(target)
     }
 
-    /// Whether the filter holds for the change. One that the skill itself led to is an error.
-    pub fn admits(&self, target: &Target, change: &SelectedChange) -> Result<bool, Invalid> {
-        if self.trigger.has_filter() && !self.trigger.passes(&scope_of(target, &change.payload)?)? {
+    /// Whether the filter holds for each of these payloads, if one evaluation can tell for all.
+    pub fn filter_in_bulk(&self, target: &Target, payloads: &[String]) -> Option<Vec<bool>> {
+        if payloads.iter().map(|text| json::weight(text.as_bytes())).sum::<usize>() > MAX_WEIGHT {
+            return None;
+        }
+        let changes: Option<Vec<Value>> = payloads.iter().map(|text| parse(text).ok()).collect();
+        self.trigger.passes_each(&changes?, &target.event_scope())
+    }
+
+    /// Whether the filter holds for the change, unless that `is_known` already. A change that the
+    /// skill itself led to is an error.
+    pub fn admits(
+        &self,
+        target: &Target,
+        change: &SelectedChange,
+        is_known: bool,
+    ) -> Result<bool, Invalid> {
+        if !is_known
+            && self.trigger.has_filter()
+            && !self.trigger.passes(&scope_of(target, &change.payload)?)?
+        {
             return Ok(false);
         }
         let lineage = self.lineage(change.run);

@@ -14,6 +14,8 @@ use super::batch::Batches;
 use super::runs::{RunMaker, parse};
 
 const PAGE: usize = 1000;
+/// How many changes go to jq at once. If the filter fails on one, each goes again by itself.
+const BULK: usize = 200;
 /// A turn ends in mid-page after this long, or with this much of inputs and payloads.
 const LONGEST_TURN: Duration = Duration::from_secs(1);
 const MOST_BYTES: usize = 16 << 20;
@@ -62,7 +64,7 @@ pub(super) async fn take(store: &Store, due: &DueTrigger) -> Result<Option<Durat
 
 impl Turn<'_> {
     async fn read_page(&mut self) -> Result<()> {
-        let (due, began) = (self.due, Instant::now());
+        let due = self.due;
         if due.head <= due.position {
             return Ok(());
         }
@@ -78,9 +80,13 @@ impl Turn<'_> {
         }
         let causes = heard.iter().filter_map(|(change, _)| change.run).collect();
         self.maker.look_up(causes).await?;
-        for (change, listener) in heard {
+        let (verdicts, began) = (self.filter_in_bulk(&heard).await?, Instant::now());
+        for ((change, listener), verdict) in heard.into_iter().zip(verdicts) {
+            if verdict == Some(false) {
+                continue;
+            }
             let position = change.position;
-            self.select(change, listener).await?;
+            self.select(change, listener, verdict.is_some()).await?;
             if began.elapsed() > LONGEST_TURN || self.bytes > MOST_BYTES {
                 self.firing.position = position;
                 return Ok(());
@@ -114,8 +120,38 @@ impl Turn<'_> {
             .or_else(|| enabled("").filter(|_| source.connector != due.connector))
     }
 
+    /// The filter's verdict on each change, or `None` where that must be evaluated by itself.
+    async fn filter_in_bulk(
+        &mut self,
+        heard: &[(RecordChange, String)],
+    ) -> Result<Vec<Option<bool>>> {
+        let (mut verdicts, began) = (vec![None; heard.len()], Instant::now());
+        let mut start = 0;
+        while start < heard.len()
+            && self.trigger.filters_in_bulk()
+            && began.elapsed() < LONGEST_TURN
+        {
+            // Each instance has settings of its own.
+            let listener = &heard[start].1;
+            let target = self.maker.target(listener).await?;
+            let group = heard[start..].iter().take(BULK).take_while(|(_, its)| its == listener);
+            let payloads = Vec::from_iter(group.map(|(change, _)| change.payload(&self.source)));
+            let found = self.maker.filter_in_bulk(&target, &payloads).unwrap_or_default();
+            for (verdict, holds) in verdicts[start..].iter_mut().zip(found) {
+                *verdict = Some(holds);
+            }
+            start += payloads.len();
+        }
+        Ok(verdicts)
+    }
+
     /// Makes a run of the change, or adds it to its batch, unless the trigger leaves it out.
-    async fn select(&mut self, change: RecordChange, listener: String) -> Result<()> {
+    async fn select(
+        &mut self,
+        change: RecordChange,
+        listener: String,
+        has_passed: bool,
+    ) -> Result<()> {
         let touched = self.touches_fields(&change);
         if touched == Ok(false) {
             return Ok(());
@@ -132,7 +168,7 @@ impl Turn<'_> {
             run: change.run,
         };
         let target = self.maker.target(&selected.listener).await?;
-        let verdict = touched.and_then(|_| self.maker.admits(&target, &selected));
+        let verdict = touched.and_then(|_| self.maker.admits(&target, &selected, has_passed));
         match verdict {
             Ok(false) => {}
             Ok(true) => self.accept(selected).await?,
