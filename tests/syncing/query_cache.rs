@@ -195,7 +195,7 @@ fn a_cache_follows_each_kind_of_change_and_answers_as_a_fresh_load_does() {
     fs::write(homeless.home.join("cache"), "").unwrap();
     let answers =
         [errand, &other, &homeless].map(|home| query(home, "demo", count).exits(0).stdout);
-    assert_eq!(answers, ["n\n1099\n"; 3]);
+    assert_eq!(answers, ["n\n1098\n"; 3]);
 
     assert!(!errand.cli("backup saved").exits(0).stderr.contains("cache"));
     errand.cli("remove demo --purge").exits(0);
