@@ -35,6 +35,8 @@ pub enum Repeat {
 struct Evidence {
     replayed_as: Option<RunId>,
     has_effect: bool,
+    /// Its only writes are those of the runs that its steps ran, which it finds again.
+    wrote_only_by_steps: bool,
     is_rejected: bool,
     is_resolved: bool,
     predates_inferred_op: bool,
@@ -86,7 +88,7 @@ impl Store {
             )));
         }
         let progress = covers_writes.map(|_| self.seal_progress(id, LAST_SAVED));
-        let keeps_effect = has_written && progress.is_some();
+        let keeps_effect = has_written && progress.is_some() && !evidence.wrote_only_by_steps;
         let retried: bool = sqlx::query_scalar("SELECT run_retry($1, $2, $3, $4, $5, $6, $7)")
             .bind(id)
             .bind(run.finished_at)
@@ -181,6 +183,7 @@ impl Store {
         let evidence = sqlx::query_as(
             "SELECT replayed_as, run_has_written(id) AS has_effect, is_rejected, is_resolved,
                 predates_inferred_op, lock_key,
+                run_has_written(id) AND NOT has_effect AS wrote_only_by_steps,
                 (SELECT covers_writes FROM saved_progress WHERE run = id)
             FROM run_data WHERE id = $1",
         );
