@@ -88,7 +88,9 @@ fn keys_take_turns_within_their_own_limits_and_the_skills() {
     keyed(&errand, "rated", "", "");
     errand.json("connectors");
     errand.await_count("outcomes", 17);
-    errand.sql("UPDATE rate_permits SET spent_at = now(); SELECT key_rates_sweep()");
+    errand.sql(
+        "UPDATE rate_permits SET spent_at = now() - '1 s'::interval; SELECT key_rates_sweep()",
+    );
     assert_eq!(errand.count("rate_buckets") + errand.count("rate_permits"), 0);
 
     errand.json("hold demo/fair");
