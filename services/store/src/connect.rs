@@ -125,7 +125,7 @@ fn pool(options: PgConnectOptions, size: u32, settings: &'static str) -> PgPool 
                 if crate::writable::was_read_only_within(meta.age) {
                     return Ok(false);
                 }
-                Ok(meta.idle_for.as_millis() < 100 || connection.ping().await.is_ok())
+                Ok(meta.idle_for.as_millis() < 500 || connection.ping().await.is_ok())
             })
         })
         .after_connect(move |connection, _| {

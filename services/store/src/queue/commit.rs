@@ -1,6 +1,7 @@
 //! The one commit that ends an attempt or makes a checkpoint.
 
 use std::sync::Arc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use errand_connector::Changes;
@@ -82,12 +83,11 @@ pub struct Completion {
     pub failures: i32,
     /// The requests that the database has not counted, since it was asked for no permit.
     pub uncounted_requests: i32,
-    /// For the audit entry: the credentials' names, the hosts called and the spend.
-    pub detail: Value,
+    /// For the audit entry, as JSON: the credentials' names, the hosts called and the spend.
+    pub detail: String,
 }
 
 /// An outcome, ready for a [`crate::Batcher`]. The reply is whether the claim still held.
-#[derive(Clone)]
 pub struct CompletionRow {
     outcome: CompletionColumns,
     writes: Option<WritesRow>,
@@ -95,7 +95,7 @@ pub struct CompletionRow {
     followers: Vec<Follower>,
 }
 
-#[derive(Clone, sqlx::Type)]
+#[derive(sqlx::Type)]
 #[sqlx(type_name = "run_outcome")]
 struct CompletionColumns {
     run: RunId,
@@ -195,7 +195,7 @@ impl Store {
             delay_seconds: None,
             waiting_for: None,
             progress: None,
-            detail: detail.to_string(),
+            detail,
             writes: None,
             is_over_daily_budget: false,
             requests: uncounted_requests,
@@ -298,7 +298,7 @@ impl Store {
     }
 }
 
-impl Batch for CompletionRow {
+impl Batch for Arc<CompletionRow> {
     type Reply = bool;
     const GATHERING: Duration = Duration::from_millis(8);
 
@@ -315,8 +315,8 @@ impl Batch for CompletionRow {
             let target = changes.map(|changes| (&changes.dataset, &changes.partition));
             (target.is_none(), finish.writes.is_none(), target)
         });
-        let outcomes = Vec::from_iter(sorted.iter().map(|finish| finish.outcome.clone()));
-        let writes = Vec::from_iter(sorted.iter().filter_map(|finish| finish.writes.clone()));
+        let outcomes = Vec::from_iter(sorted.iter().map(|finish| &finish.outcome));
+        let writes = Vec::from_iter(sorted.iter().filter_map(|finish| finish.writes.as_ref()));
         let small =
             Vec::from_iter(sorted.iter().filter_map(|finish| finish.small_write.as_deref()));
         let query = sqlx::query_scalar("SELECT runs_finish($1, $2, $3)")

@@ -365,7 +365,10 @@ impl Store {
 
     /// Returns once the runs are durable.
     pub async fn enqueue(&self, runs: &[NewRun]) -> Result<Vec<Enqueued>> {
-        insert(&mut *self.pool().acquire().await?, runs).await
+        let enqueued = insert(&mut *self.pool().acquire().await?, runs).await?;
+        // A worker in this process need not wait for the notification.
+        self.announce("queued");
+        Ok(enqueued)
     }
 }
 

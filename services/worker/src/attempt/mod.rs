@@ -1,6 +1,6 @@
 //! One attempt at a run, from its claim to its commit.
 //!
-//! A worker holds thousands of these futures, so the rarely taken branches are boxed.
+//! The rarely taken branches are boxed, which keeps the future of an attempt small.
 
 pub(crate) mod failure;
 mod followers;
@@ -46,7 +46,8 @@ pub(crate) async fn handle(worker: &Worker, mut run: Claimed) {
             let unstarted = completion((Transition::Unstarted, run.failures), json!({}));
             return Box::pin(commit(worker, &run, unstarted, &mut slot, began)).await;
         }
-        let completion = attempt(worker, &run, &mut slot).await.unwrap_or_else(|error| {
+        // Boxed, so that a run that waits for its commit keeps little memory.
+        let completion = Box::pin(attempt(worker, &run, &mut slot)).await.unwrap_or_else(|error| {
             let retry_state = RetryState {
                 failures: run.failures,
                 attempts: 1,
@@ -264,7 +265,7 @@ fn completion((transition, failures): (Transition, i32), mut detail: Value) -> C
     if let Some(error) = transition.error() {
         detail["error"] = first_line(error).into();
     }
-    Completion { transition, failures, uncounted_requests: 0, detail }
+    Completion { transition, failures, uncounted_requests: 0, detail: detail.to_string() }
 }
 
 fn first_line(message: &str) -> &str {
@@ -308,6 +309,7 @@ async fn commit(
         } else {
             Transition::Retry { error, delay: Duration::ZERO, progress: None }
         };
+        let detail = serde_json::from_str(&detail).unwrap_or_default();
         next = completion((transition, run.failures + i32::from(is_retried)), detail);
     }
 }

@@ -1,7 +1,7 @@
 //! Commits completions in batches.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use errand_store::{
@@ -22,7 +22,7 @@ pub(crate) struct Committer {
     store: Store,
     /// One for each instance that is written to, so that a long commit holds up only its own;
     /// and one, under `None`, for completions with no writes.
-    batchers: Mutex<HashMap<Option<Instance>, Batcher<CompletionRow>>>,
+    batchers: Mutex<HashMap<Option<Instance>, Batcher<Arc<CompletionRow>>>>,
 }
 
 impl Committer {
@@ -38,7 +38,7 @@ impl Committer {
         slot: &mut SlotGuard<'_>,
     ) -> Result<bool> {
         let has_succeeded = matches!(completion.transition, Transition::Succeeded { .. });
-        let row = self.store.prepare_finish(run, completion);
+        let row = Arc::new(self.store.prepare_finish(run, completion));
         slot.finish(has_succeeded, row.bytes() <= SMALL_BYTES);
         let batcher = {
             let mut batchers = self.batchers.lock().unwrap_or_else(PoisonError::into_inner);
