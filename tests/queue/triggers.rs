@@ -300,10 +300,18 @@ fn a_loop_and_a_gap_in_the_log_are_failures_with_names() {
     };
     // The log keeps what a trigger has yet to read, up to a second bound.
     assert_eq!([prune("-infinity"), prune("infinity")], [["0"], ["2"]]);
+    // A fetched connector hears only what comes after its grant.
+    let overhear = "---\n{ runner: store, trigger: record(demo/items) }\n---\n";
+    errand.write("../../../guest/skills/overhear.md", overhear);
+    errand.write("../../../guest/manifest.json", "{}");
+    assert_has(errand.cli("add ./guest").exits(0).stdout, "demo/items");
     put(&errand, json!([{ "id": "c" }]));
+    errand.json("enable guest");
+    put(&errand, json!([{ "id": "d" }]));
 
     let _serve = errand.start("serve");
     settle(&errand);
+    assert_eq!(heard(&errand, "overhear"), ["added d"]);
     for (skill, way) in [
         ("itself", "demo/itself → demo/itself"),
         ("pong", "other/pong → demo/echo → demo/ping → other/pong"),
@@ -317,7 +325,7 @@ fn a_loop_and_a_gap_in_the_log_are_failures_with_names() {
     assert_eq!(errand.count("runs WHERE kind = 'incident'"), 1);
     let late = values(&errand, "coalesce(error, payload::json ->> 'key')", "late");
     assert_has(&late[0], "changes-lost: 2 changes");
-    assert_eq!(late[1..], ["c"]);
+    assert_eq!(late[1..], ["c", "d"]);
     // The model's tokens count for its own run alone.
     assert_eq!(errand.count("runs WHERE tokens > 0"), 1);
 }

@@ -93,12 +93,14 @@ impl Store {
         Ok(())
     }
 
-    /// The other connectors to which the runs that `run` led to have written.
+    /// The other connectors to which the runs that `run` led to have written, but for
+    /// triggered runs, which its caller does not wait for.
     pub async fn connectors_reached(&self, run: RunId) -> Result<Vec<String>> {
         Ok(sqlx::query_scalar(
             "WITH RECURSIVE family AS (
-                SELECT id FROM run_data WHERE parent = $1
+                SELECT id FROM run_data WHERE parent = $1 AND kind <> 'record'
                 UNION ALL SELECT r.id FROM family JOIN run_data r ON r.parent = family.id
+                    AND r.kind <> 'record'
             )
             SELECT connector FROM runs r JOIN lanes l ON l.id = r.lane
             WHERE r.id = ANY (ARRAY(TABLE family)) AND files IS NOT NULL
