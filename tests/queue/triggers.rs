@@ -13,7 +13,9 @@ fn with_items(errand: Errand) -> Errand {
         "put",
         "
         runner: store
-        inputs: [{ name: items, type: array, default: [] }, { name: gone, type: array, default: [] }]
+        inputs:
+          - { name: items, type: array, default: [] }
+          - { name: gone, type: array, default: [] }
         outputs: [items.jsonl]
         records: { dataset: items, each: '$.items[*]', key: $.id, remove: '$.gone[*]' }",
     );
@@ -67,7 +69,8 @@ fn a_trigger_fires_for_the_changes_that_it_selects_and_fails_in_sight_on_the_res
     let errand = with_items(Errand::new().calling(&provider));
     errand.skill(
         "sync",
-        "{ runner: api, outputs: [s.jsonl], http: { url: /, response: { each: '$[*]', key: $.id } } }",
+        "{ runner: api, outputs: [s.jsonl],
+            http: { url: /, response: { each: '$[*]', key: $.id } } }",
     );
     put(&errand, json!([{ "id": "early" }]));
     let numbered = |select: &str| {

@@ -33,7 +33,7 @@ CREATE OR REPLACE FUNCTION record_triggers_sync(p_connector text) RETURNS void L
     WHERE t.id = trigger AND connector = p_connector AND t.position IS NULL;
 $$;
 
--- Trigger on `feeds`: names the dataset to the schedulers, so that they look at no other's triggers.
+-- Trigger on `feeds`: names the dataset to the schedulers, which then look only at its triggers.
 CREATE OR REPLACE FUNCTION record_triggers_wake()
 RETURNS trigger LANGUAGE plpgsql SET enable_seqscan = off AS $$
 BEGIN
