@@ -128,10 +128,8 @@ fn a_bad_file_is_set_aside_whole_with_its_cause_and_a_retry_imports_it() {
         errand.read("inbox/failed/bad.csv").starts_with(&good)
             && !errand.path("inbox/bad.csv").exists()
     );
-    assert_eq!(
-        (errand.count("records"), errand.count("audit WHERE detail LIKE '%03/04%'")),
-        (0, 0)
-    );
+    let stored = errand.count("records JOIN files ON files.id = file");
+    assert_eq!((stored, errand.count("audit WHERE detail LIKE '%03/04%'")), (0, 0));
 
     errand.json("config demo order=mdy");
     assert_eq!(
