@@ -96,6 +96,24 @@ fn all_is_normal_at_once_after_the_clock_was_a_month_behind() {
 }
 
 #[test]
+fn a_delay_keeps_its_length_when_the_clock_is_set_back() {
+    let (errand, set_clock) = with_movable_clock();
+    errand.skill("note", "runner: store");
+    set_clock(30);
+    let enqueue = || errand.sql("SELECT enqueue('demo/note', delay => '1 h')::text");
+    // Two become runs before the jump, and one after it.
+    let first = errand.queue("note --delay 1h");
+    errand.json(&format!("runs show {}", enqueue()[0]));
+    enqueue();
+    set_clock(0);
+    errand.json("runs");
+    // As if its transaction had begun before the jump.
+    errand.copy_run(&first, "SELECT");
+    let _server = errand.start("serve");
+    errand.await_count("queue WHERE run_at - now() BETWEEN '50 min' AND '61 min'", 4);
+}
+
+#[test]
 fn a_jump_forwards_ends_neither_a_write_under_way_nor_a_wait_for_approval() {
     let ((errand, set_clock), (provider, gate)) = (with_movable_clock(), Provider::gated());
     let errand = errand.calling(&provider);

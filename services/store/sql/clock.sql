@@ -108,10 +108,17 @@ CREATE OR REPLACE FUNCTION clock_clamp() RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     v_column text[];
 BEGIN
-    UPDATE queue SET run_at = clock_timestamp() WHERE run = ANY (ARRAY(
-        SELECT run FROM queue q WHERE run_at > clock_timestamp()
-            AND (SELECT q.run_at <= created_at AND started_at IS NULL FROM run_data WHERE id = run)
-        FOR UPDATE SKIP LOCKED));
+    -- A delay is kept, unless `clock_follow` has moved it already.
+    WITH misdated AS (
+        SELECT run, greatest(q.run_at - created_at, '0') AS delay FROM queue q, LATERAL (
+            SELECT created_at FROM run_data WHERE id = run AND started_at IS NULL AND CASE
+                WHEN not_before IS NULL THEN q.run_at <= created_at
+                ELSE created_at > clock_timestamp() AND NOT is_moved
+                    AND NOT (has_fixed_time AND not_before > created_at) END
+            LIMIT 1
+        ) d WHERE q.run_at > clock_timestamp() FOR UPDATE OF q SKIP LOCKED
+    )
+    UPDATE queue q SET run_at = clock_timestamp() + delay FROM misdated m WHERE q.run = m.run;
     INSERT INTO wakes SELECT DISTINCT lane, NULL FROM turns;
     UPDATE rate_permits SET granted_at = least(granted_at, clock_timestamp()),
         spent_at = clock_timestamp()

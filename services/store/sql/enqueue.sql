@@ -28,8 +28,9 @@ BEGIN
     -- Inserting in the order of the keys keeps two batches with the same keys from deadlocking.
     WITH new AS MATERIALIZED (
         SELECT coalesce(r.id, nextval('runs_id_seq')) AS new_id, logical_now() AS delivered_at, r.*,
-            coalesce(r.run_at, now() + coalesce(delay_seconds, debounce_seconds) * interval '1 s')
-                AS not_before
+            -- With both, it is a delay that began earlier, and the clock may have gone back since.
+            coalesce(least(r.run_at, now() + delay_seconds * interval '1 s'),
+                now() + debounce_seconds * interval '1 s') AS not_before
         FROM unnest(p_runs) WITH ORDINALITY r
     ), inserted AS (
         INSERT INTO run_data (id, delivered_at, lane, version, priority, actor, parent, inputs,
@@ -37,7 +38,8 @@ BEGIN
             error, key, is_ordered, run_at, not_before, has_fixed_time, debounce_until)
         SELECT new_id, delivered_at, lane, version, priority, actor, parent, inputs, payload,
             idempotency_key, singleton, lock_key, needs, depth, trace, kind, is_awaited, error, key,
-            is_ordered, greatest(now(), not_before), not_before, run_at IS NOT NULL,
+            is_ordered, greatest(now(), not_before), not_before,
+            run_at IS NOT NULL AND delay_seconds IS NULL,
             now() + max_wait_seconds * interval '1 s'
         FROM new ORDER BY lane, idempotency_key COLLATE "C", ordinality
         ON CONFLICT DO NOTHING RETURNING id

@@ -71,8 +71,10 @@ BEGIN
             END IF;
         END;
     END LOOP;
-    INSERT INTO submissions (id, run_at, lane, priority, actor, inputs) VALUES (
-        v_id, CASE WHEN v_due > clock_timestamp() THEN v_due END, v_lane, coalesce(priority, 0),
+    INSERT INTO submissions (id, run_at, delay_seconds, lane, priority, actor, inputs) VALUES (
+        v_id, CASE WHEN v_due > clock_timestamp() THEN v_due END,
+        CASE WHEN delay > '0' THEN extract(epoch FROM now() + delay - now()) END,
+        v_lane, coalesce(priority, 0),
         'sql:' || coalesce(nullif(current_setting('role'), 'none'), session_user), v_inputs);
     PERFORM pg_notify('errand', 'submitted');
     RETURN v_id;
@@ -86,10 +88,11 @@ END $$;
 CREATE OR REPLACE FUNCTION submissions_next(
     p_from bigint, p_seen pg_snapshot, p_most integer, p_bytes integer
 ) RETURNS TABLE (
-    id bigint, run_at timestamptz, lane integer, priority integer, is_restored boolean, actor text,
-    inputs text, seen pg_snapshot
+    id bigint, run_at timestamptz, delay_seconds float8, lane integer, priority integer,
+    is_restored boolean, actor text, inputs text, seen pg_snapshot
 ) LANGUAGE sql STABLE SET enable_seqscan = off SET enable_bitmapscan = off AS $$
-    SELECT id, run_at, lane, priority, is_restored, actor, inputs, (SELECT pg_current_snapshot())
+    SELECT id, run_at, delay_seconds, lane, priority, is_restored, actor, inputs,
+        (SELECT pg_current_snapshot())
     FROM (
         SELECT *, sum(octet_length(inputs)) OVER (ORDER BY id) - octet_length(inputs) AS before
         FROM submissions WHERE id >= least(p_from,

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use errand_connector::json::{self, MAX_MESSAGE_WEIGHT};
 use errand_connector::{Invalid, Object};
 
+use super::claims::seconds;
 use super::enqueue::insert;
 use crate::{
     Address, Error, Lane, NewRun, Result, RunId, RunOptions, Store, Target, Time, Trigger,
@@ -40,6 +41,7 @@ struct Submission {
     lane: Lane,
     version: String,
     run_at: Option<Time>,
+    delay_seconds: Option<f64>,
     priority: i32,
     is_restored: bool,
     actor: String,
@@ -63,11 +65,9 @@ impl Submission {
         } else {
             target.prepare(&inputs, origin)
         };
-        let run_at = self.run_at.map(|time| time.0);
+        let (run_at, delay) = (self.run_at.map(|time| time.0), self.delay_seconds.map(seconds));
         match run {
-            Ok(run) => {
-                run.with_options(RunOptions { run_at, delay: None, priority: self.priority })
-            }
+            Ok(run) => run.with_options(RunOptions { run_at, delay, priority: self.priority }),
             Err(error) => target.refuse(&inputs, origin, &error),
         }
         .with_id(self.id)
@@ -100,7 +100,7 @@ impl Store {
         };
         let mut submissions: Vec<Submission> = sqlx::query_as(
             "SELECT n.id, l.connector, l.instance, l.skill, n.lane, s.version, n.run_at, n.priority,
-                n.is_restored, n.actor, n.inputs, n.seen::text
+                n.delay_seconds, n.is_restored, n.actor, n.inputs, n.seen::text
             FROM submissions_next($1, $2::text::pg_snapshot, $3, $4) n
             JOIN lanes l ON l.id = n.lane
             JOIN skills s ON (s.connector, s.id) = (l.connector, l.skill)
