@@ -11,7 +11,8 @@ SELECT c.connector, c.dataset, c.instance, c.partition, r.key, f.path AS file, r
     ELSE replace(replace(regexp_replace(
         -- NUL and half a surrogate pair become U+FFFD, once no backslash is escaped by another.
         regexp_replace(replace(r.body, $$\\$$, $$\u005c$$),
-            $$\\u0000|\\u[dD][89abAB]..(?!\\u[dD][c-fC-F])|(?<!\\u[dD][89abAB]..)\\u[dD][c-fC-F]..$$,
+            $$\\u0000|\\u[dD][89abAB]..(?!\\u[dD][c-fC-F])$$
+                || $$|(?<!\\u[dD][89abAB]..)\\u[dD][c-fC-F]..$$,
             '�', 'g'),
         $$("(?:[^"\\]|\\.)*")|(-?[0-9.]+[eE][-+]?[0-9]{4,}|-?[0-9.]{250}[-+0-9.eE]*)$$,
         $$\1$$ || chr(1) || $$\2$$ || chr(1), 'g'), chr(1) || chr(1), ''), chr(1), '"')
