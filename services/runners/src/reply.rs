@@ -69,6 +69,20 @@ pub(crate) fn working_on<T>(bytes: &[u8], work: impl FnOnce() -> T) -> T {
     if bytes.len() > SMALL_REPLY_BYTES / 4 { json::blocking(work) } else { work() }
 }
 
+/// The bytes that may begin a value. Summing in a `u8`, with no branch, lets it be vectorized.
+fn count_marks(bytes: &[u8]) -> usize {
+    let is_mark = |byte: u8| {
+        (byte == b',')
+            | (byte == b';')
+            | (byte == b'\t')
+            | (byte == b'\n')
+            | (byte == b'[')
+            | (byte == b'{')
+    };
+    let count = |chunk: &[u8]| chunk.iter().map(|byte| u8::from(is_mark(*byte))).sum::<u8>();
+    bytes.chunks(128).map(|chunk| usize::from(count(chunk))).sum()
+}
+
 impl Reply {
     pub fn new(value: Value, format: Format) -> Self {
         Self { value, format, is_packed: false, _share: None }
@@ -98,8 +112,7 @@ impl Reply {
         readers: Readers<'_>,
     ) -> Result<Result<Self, String>, RunError> {
         // The format is not settled yet, so allow for the values of any.
-        let is_mark = |byte: &&u8| matches!(byte, b',' | b';' | b'\t' | b'\n' | b'[' | b'{');
-        let marks = working_on(bytes, || bytes.iter().filter(is_mark).count());
+        let marks = working_on(bytes, || count_marks(bytes));
         let guess = bytes.len() + marks * 2 * json::VALUE_WEIGHT;
         share.resize(bytes.len() + guess.min(MAX_WEIGHT)).await;
         match working_on(bytes, || Self::decode(bytes, content_type, format, Some(readers))) {
