@@ -30,12 +30,12 @@ BEGIN
         IF v_early.base IS NOT NULL THEN
             BEGIN
                 INSERT INTO records (position, as_of, collection, file, key, version, body)
-                SELECT v_early.base + n, p_began, v_early.collection, v_early.own_files[file], key,
-                    version, body
+                SELECT v_early.base + n, p_began, v_early.collection, v_early.own_files[place],
+                    p_keys[n], p_versions[n], p_bodies[n]
+                -- With a file's records side by side, the mirror reads each page about once.
                 FROM (
-                    SELECT generate_series(1, cardinality(p_keys)), unnest(p_files),
-                        unnest(p_keys), unnest(p_versions), unnest(p_bodies)
-                ) batch (n, file, key, version, body);
+                    SELECT * FROM unnest(p_files) WITH ORDINALITY batch (place, n) ORDER BY place, n
+                ) in_files;
                 INSERT INTO saved_batches
                 VALUES (p_run, p_pass, p_number, p_dataset, p_partition, p_paths, p_cleared,
                     p_keys, p_versions, p_files, '{}', NULL, NULL, v_early.base,

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
 from itertools import pairwise
@@ -33,7 +33,7 @@ def beside_peers(rig: Rig) -> Iterator[Figure]:
         "one plain COPY": partial(loaders.copy_seconds, rig, count),
     }
     peers = peers if rig.has_peers else {}
-    own = {
+    own: dict[str, Callable[[], float]] = {
         "Errand": lambda: first_sync(rig, count).seconds,
         "Errand, twelve files": partial(spread_seconds, rig, count),
     }

@@ -59,6 +59,13 @@ impl Record<'_> {
         serde_json::to_string(&self.value()).unwrap_or_default()
     }
 
+    /// [`Self::to_json`], which is quicker for knowing about how long it will be.
+    pub fn to_json_sized(&self, bytes: usize) -> String {
+        let mut json = Vec::with_capacity(bytes);
+        let written = serde_json::to_writer(&mut json, &self.value());
+        written.ok().and_then(|()| String::from_utf8(json).ok()).unwrap_or_default()
+    }
+
     /// The memory that [`Self::value`] takes beyond what the page holds.
     pub fn weight_to_unpack(&self) -> usize {
         let json = self.value.as_str().filter(|_| self.is_packed);

@@ -141,7 +141,8 @@ impl<'a> Writer<'a> {
     async fn put(&mut self, path: String, record: &Record<'_>) -> Result<(), RunError> {
         self.open(&path).await?;
         let secrets = &self.context.secrets().in_records;
-        let mut body = record.to_json();
+        let average = self.bytes / self.batch.records.len().max(1);
+        let mut body = record.to_json_sized((average + average / 4).min(4096));
         if secrets.finds(&body) {
             body = json_line(&secrets.value(&record.value()));
         }
