@@ -1,7 +1,6 @@
 //! The one commit that ends an attempt or makes a checkpoint.
 
 use std::sync::Arc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use errand_connector::Changes;
