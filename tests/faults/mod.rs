@@ -42,7 +42,8 @@ fn setting(name: &str, default: usize) -> usize {
 #[test]
 fn every_promise_holds_through_a_campaign_of_faults() {
     let (seed, count) = (setting("FAULTS_SEED", 1), setting("FAULTS_COUNT", plan::DECK_SIZE));
-    let (faults, cluster) = (plan::faults(seed as u64, count), Cluster::start(LEASE, disk::attach));
+    let faults = plan::faults(seed as u64, count, setting("FAULTS_EXTRA", 0));
+    let cluster = Cluster::start(LEASE, disk::attach);
     cluster.postgres.add_standby();
     // It runs out while the faults go on.
     let daily_tokens = TOKENS_PER_SPEND * (2 + count * load::percent() / 800);

@@ -103,12 +103,15 @@ pub struct Fault {
     pub skill: &'static str,
 }
 
-pub fn faults(seed: u64, count: usize) -> Vec<Fault> {
+/// Each deck gets `extra` more faults of one connection. Most of a campaign's processor time goes to
+/// new connections, so these are the cheap ones.
+pub fn faults(seed: u64, count: usize, extra: usize) -> Vec<Fault> {
     let (mut random, mut deck) = (StdRng::seed_from_u64(seed), Vec::new());
     let deal = |number| {
         if deck.is_empty() {
             deck.extend(DECK.iter().flat_map(|&(kind, copies)| vec![kind; copies]));
             assert_eq!(deck.len(), DECK_SIZE);
+            deck.extend([Kind::LoseReply, Kind::DelayReply].into_iter().cycle().take(extra));
             deck.shuffle(&mut random);
         }
         draw(number, deck.pop().unwrap(), &mut random)
