@@ -28,7 +28,7 @@ MEMORY = under(100, "MiB")
 
 def beside_peers(rig: Rig) -> Iterator[Figure]:
     count = rig.scaled(RECORDS, PAGE)
-    peers = {
+    peers: dict[str, Callable[[], float]] = {
         "dlt to plain JSONL": partial(loaders.dlt_seconds, rig, count),
         "one plain COPY": partial(loaders.copy_seconds, rig, count),
     }
