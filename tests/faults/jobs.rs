@@ -29,7 +29,7 @@ impl Application {
         let (n, sent_at) = (self.orders.fetch_add(1, SeqCst), Instant::now());
         let (is_delayed, end) = (n % 3 == 1, if n % 3 == 2 { "ROLLBACK" } else { "COMMIT" });
         let delay = if is_delayed { format!("'{} ms'", DELAY.as_millis()) } else { "NULL".into() };
-        // Until Errand has noticed a jump of the clock, it cannot tell which side of it a run is on.
+        // Until Errand has noticed a jump of the clock, it cannot tell a run's side of it.
         let is_clock_known = cluster.postgres.ask(&format!(
             r#"BEGIN; INSERT INTO public.orders VALUES ({n});
             SELECT (abs(extract(epoch FROM now() - checked_at)) < 3600)::text

@@ -22,7 +22,7 @@ const REPEAT_EVERY: usize = 10;
 /// A run that waits for tomorrow's budget has done all that it can today.
 const UNFINISHED: &str = "SELECT skill FROM unfinished u JOIN lanes ON lanes.id = lane
     WHERE state = 'running' OR state = 'queued'
-        AND (SELECT coalesce(waiting_for, '') FROM run_data WHERE id = u.run) NOT LIKE 'a new day%'";
+        AND (SELECT coalesce(waiting_for, '') FROM run_data WHERE id = u.run) !~ '^a new day'";
 /// What will be a run.
 const NOT_YET_RUNS: &str =
     "SELECT '' FROM submissions UNION ALL SELECT '' FROM record_triggers_behind";

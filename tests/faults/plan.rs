@@ -103,8 +103,8 @@ pub struct Fault {
     pub skill: &'static str,
 }
 
-/// Each deck gets `extra` more faults of one connection. Most of a campaign's processor time goes to
-/// new connections, so these are the cheap ones.
+/// Each deck gets `extra` more faults of one connection. Most of a campaign's processor time goes
+/// to new connections, so these are the cheap ones.
 pub fn faults(seed: u64, count: usize, extra: usize) -> Vec<Fault> {
     let (mut random, mut deck) = (StdRng::seed_from_u64(seed), Vec::new());
     let deal = |number| {

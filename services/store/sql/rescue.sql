@@ -5,7 +5,7 @@
 --    1  for any lapse, which makes it a suspect;
 --    5  if the worker had started it as a suspect, in a *trial*, and never showed itself again;
 --   15  if that worker's memory was also climbing while the run was alone there.
--- A dead worker cannot report, so it charges the points in advance, and takes them back if it lives.
+-- A dead worker cannot report, so it charges the points first, and takes them back if it lives.
 
 -- How far apart a suspect is kept: from 1 up to 3, where one death can fail it. At 4 it is guilty.
 CREATE OR REPLACE FUNCTION suspect_stage(p_suspicion integer) RETURNS integer

@@ -37,7 +37,7 @@ impl Store {
         .await?)
     }
 
-    /// Counts a death against suspects in case they cause one, and gives their suspicion without it.
+    /// Counts a death against suspects in case they cause one, and gives their suspicion before.
     pub async fn charge_trial(
         &self,
         claims: &[Claim],

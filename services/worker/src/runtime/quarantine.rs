@@ -16,7 +16,7 @@ use super::{fetcher, witness};
 use crate::Worker;
 
 const BETWEEN_SEARCHES: Duration = Duration::from_secs(1);
-/// The stage at which one more death can fail a run, so it never shares a worker with another suspect.
+/// At this stage one more death can fail a run, so it never shares a worker with another suspect.
 const LAST_CHANCE: i32 = 3;
 
 #[derive(Default)]
