@@ -13,11 +13,10 @@ impl Errand {
     pub fn copy_run(&self, id: &str, changes: &str) {
         self.sql(&format!(
             "CREATE TEMP TABLE copies AS
-            SELECT copy, coalesce(to_jsonb(changed)->>'state', 'queued') AS state
-            FROM run_data original, ({changes}) changed, LATERAL (
-                SELECT jsonb_populate_record(original,
+            SELECT coalesce(to_jsonb(changed)->>'state', 'queued') AS state,
+                jsonb_populate_record(original,
                     jsonb_build_object('id', nextval('runs_id_seq')) || to_jsonb(changed)) AS copy
-            ) made WHERE original.id = {id};
+            FROM run_data original, ({changes}) changed WHERE original.id = {id};
             INSERT INTO run_data SELECT (copy).* FROM copies;
             SELECT queue_add(array_agg((copy).id)) FROM copies WHERE state = 'queued';
             INSERT INTO outcomes (run, lane, state, finished_at)
