@@ -68,7 +68,9 @@ pub struct Contents {
 impl std::fmt::Display for Contents {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         let rows = |table| self.rows.get(table).copied().unwrap_or(0);
-        let (records, runs) = (counted(rows("records"), "record"), counted(rows("runs"), "run"));
+        // Older backups have their runs in the table `runs`.
+        let runs = counted(rows("run_data") + rows("runs"), "run");
+        let records = counted(rows("records"), "record");
         write!(out, "{records}, {runs} and {}", counted(self.files, "file"))
     }
 }
