@@ -64,8 +64,7 @@ CREATE TABLE outcomes (
     lane integer NOT NULL,
     attempts integer NOT NULL DEFAULT 0,
     requests integer NOT NULL DEFAULT 0,
-    -- succeeded, failed, cancelled or uncertain.
-    state text NOT NULL,
+    state text NOT NULL CHECK (state IN ('succeeded', 'failed', 'cancelled', 'uncertain')),
     result text,
     error text,
     files text[]

@@ -199,7 +199,7 @@ fn a_damaged_or_hostile_archive_changes_nothing() {
         ),
         (edited("database/files/", "data/notes.jsonl", "../../../outside"), "unsafe path"),
         (edited("database/drops/", "rent.csv", "../../../outside"), "unsafe path"),
-        (edited("database/runs/", "succeeded", "unheard-of"), "cannot load runs"),
+        (edited("database/outcomes/", "succeeded", "unheard-of"), "cannot load outcomes"),
         (with("home/connectors/../../../outside", EntryType::Regular, "x"), "unsafe path"),
         (with("home/postgres/data/postgresql.conf", EntryType::Regular, "x"), "unsafe path"),
         (with(&outside, EntryType::Regular, "x"), "damaged"),
