@@ -29,6 +29,17 @@ BEGIN
     THEN
         RETURN;
     END IF;
+    -- What replaces a file stands, even where its version is the lower one.
+    UPDATE records SET version = NULL WHERE ctid = ANY (ARRAY(
+        SELECT old.ctid FROM (
+            SELECT keys, versions, collection_id(p_connector, p_instance, dataset, partition) AS id
+            FROM staged_batches WHERE (run, pass) = (p_run, p_pass) AND p_replaced <> '{}'
+                AND early_base IS NULL AND array_remove(versions, NULL) <> '{}'
+            OFFSET 0
+        ) b, unnest(keys, versions) listed (key, version), LATERAL (
+            SELECT ctid, file, version FROM records
+            WHERE (collection, key) = (b.id, listed.key) LIMIT 1
+        ) old WHERE old.version > listed.version AND old.file = ANY (p_replaced)));
     WITH batches AS MATERIALIZED (
         SELECT number, keys, files AS places, document_file,
             CASE WHEN array_position(keys, NULL) IS NOT NULL THEN bodies END AS bodies,

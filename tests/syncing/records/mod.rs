@@ -168,6 +168,21 @@ fn a_lower_version_never_replaces_a_higher_one() {
 }
 
 #[test]
+fn what_replaces_a_file_stands_whatever_its_version() {
+    let provider = Provider::replaying([2, 1].map(|v| json!([{ "id": 1, "v": v }])));
+    let errand = Errand::new().calling(&provider);
+    errand.skill(
+        "sync",
+        "{ runner: api, outputs: [{ path: rows.jsonl, kind: replace }],
+        http: { url: /, response: { each: '$[*]', key: $.id, version: $.v } } }",
+    );
+    for expected in [2, 1] {
+        errand.run("sync");
+        assert_eq!(column(&errand.lines("data/rows.jsonl"), "v"), json!([expected]));
+    }
+}
+
+#[test]
 fn partitions_keep_apart_the_same_key_under_different_inputs() {
     let provider = Provider::replaying([json!(items(&[1, 2])), json!(items(&[1]))]);
     let errand = Errand::new().calling(&provider);
