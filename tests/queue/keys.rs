@@ -145,6 +145,27 @@ fn a_key_keeps_its_order_through_retries_failures_deaths_and_outages() {
 }
 
 #[test]
+fn a_key_keeps_its_order_whatever_the_order_of_approvals() {
+    let provider = Provider::new(|_| json!({}).into());
+    let errand = Errand::new().calling(&provider);
+    errand.skill(
+        "send",
+        "{ runner: api, op: act, inputs: [{ name: who }, { name: n }],
+        queue: { key: '${who}', concurrency: 1 }, http: { method: POST, url: '/${who}/${n}' } }",
+    );
+    let server = errand.start("serve");
+    let (ids, other) = (enqueue(&server, "send", "a", 0..3), enqueue(&server, "send", "b", 0..1));
+    for id in [&ids[2], &ids[1], &other[0]] {
+        errand.json(&format!("runs approve {id}"));
+    }
+    errand.await_state(&other[0], "succeeded");
+    assert_has(waiting_for(&errand, &ids[1]), &format!("run {}, which is ahead", ids[0]));
+    errand.json(&format!("runs reject {}", ids[0]));
+    errand.await_state(&ids[2], "succeeded");
+    assert_eq!(asked(&provider, "a"), [1, 2]);
+}
+
+#[test]
 fn debouncing_merges_the_runs_that_wait_and_drops_no_event() {
     let (provider, gate) = Provider::gated();
     let errand = Errand::new().with("SECRET", "a shared secret").calling(&provider);

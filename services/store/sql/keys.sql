@@ -23,6 +23,16 @@ CREATE OR REPLACE FUNCTION key_next(
     ) chosen
 $$;
 
+-- The first run that is before p_run in its key, and awaits approval.
+CREATE OR REPLACE FUNCTION key_unapproved(
+    p_lane integer, p_priority integer, p_key text, p_run bigint
+) RETURNS SETOF bigint LANGUAGE sql STABLE AS $$
+    SELECT run FROM approvals WHERE run < p_run AND lane = p_lane AND (
+        SELECT (priority, key) = (p_priority, p_key) AND run_at <= now() FROM run_data
+        WHERE id = run)
+    ORDER BY run LIMIT 1
+$$;
+
 CREATE OR REPLACE FUNCTION key_bucket(p_lane integer, p_key text) RETURNS text
 LANGUAGE sql IMMUTABLE AS $$
     SELECT 'key ' || p_lane::text || ' ' || p_key
@@ -37,7 +47,10 @@ CREATE OR REPLACE FUNCTION key_state(
     permits integer, permit_at timestamptz
 ) LANGUAGE sql STABLE AS $$
     SELECT run, run_at, sort_at, is_ordered,
-        CASE WHEN most IS NULL THEN p.runs ELSE most - (
+        CASE WHEN most IS NULL THEN p.runs
+        WHEN is_ordered AND EXISTS (SELECT FROM key_unapproved(p.lane, p.priority, p_key, run))
+            THEN 0
+        ELSE most - (
             SELECT count(*)::integer FROM claims, unnest(runs) member
             WHERE (lane, key) = (p.lane, p_key) AND member <> ALL (p_uncounted)
         ) END,
@@ -157,8 +170,7 @@ DECLARE
     v_claim claims;
     v_now timestamptz;
 BEGIN
-    -- A row that is locked is being changed, which gives its key another turn. Without the
-    -- collation, the index would not serve the keys of `claimable`.
+    -- A row that is locked is being changed, which gives its key another turn.
     SELECT array_agg(q.place ORDER BY n, c.run) AS places, array_agg(c.run) AS runs,
         array_agg(k.key) AS keys,
         bool_and(c.lock_key IS NULL AND c.bytes <= p.uncounted_bytes) AS are_plain
@@ -268,7 +280,7 @@ BEGIN
     END IF;
     v_running := ARRAY(SELECT run FROM running WHERE (lane, key) = (v.lane, v.key));
     IF v.is_ordered THEN
-        v_ahead := coalesce(v_running[1],
+        v_ahead := coalesce(v_running[1], (SELECT key_unapproved(v.lane, v.priority, v.key, p_run)),
             (SELECT run FROM key_next(v.lane, v.priority, v.key, now())));
         IF v_ahead <> p_run THEN
             RETURN format('run %s, which is ahead of it with the same key', v_ahead);
