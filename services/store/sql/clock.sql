@@ -72,6 +72,8 @@ DECLARE
 BEGIN
     PERFORM pg_advisory_xact_lock(hashtext('errand claim'), 0);
     PERFORM outages_follow_clock(p_jump);
+    -- In the order in which a commit locks them.
+    PERFORM FROM claims ORDER BY token FOR UPDATE;
     UPDATE claims SET lease_until = p_now + v_lease;
     IF p_jump > '0' THEN
         UPDATE approvals SET since = least(since + p_jump, p_now);
