@@ -146,7 +146,7 @@ fn a_key_keeps_its_order_through_retries_failures_deaths_and_outages() {
 
 #[test]
 fn a_key_keeps_its_order_whatever_the_order_of_approvals() {
-    let provider = Provider::new(|_| json!({}).into());
+    let provider = Provider::replaying([json!({})]);
     let errand = Errand::new().calling(&provider);
     errand.skill(
         "send",
