@@ -14,6 +14,10 @@ DECLARE
     v_after bigint := coalesce((SELECT last_entry FROM audit_seals WHERE number = NEW.number - 1),
         0);
 BEGIN
+    -- Spares a read of every entry.
+    IF NOT EXISTS (SELECT FROM connectors WHERE domains <> '{}') THEN
+        RETURN NULL;
+    END IF;
     WITH fed AS (
         INSERT INTO domain_feed
         SELECT a.id, unnest(c.domains), a.at, c.home, a.connector, a.instance, a.skill, a.run,
