@@ -55,8 +55,11 @@ fn retry(errand: &Errand, state: &str) -> Value {
 /// Waits until the saved progress covers the 25 pages before the one that hangs.
 fn await_save(errand: &Errand, provider: &Provider) {
     provider.await_count(26);
+    // After the first save, batches go straight to that table, so the save must be the later write.
     errand.await_count(
-        "saved_progress WHERE (SELECT sum(cardinality(keys)) FROM saved_batches) = 25",
+        "saved_progress p WHERE (
+            SELECT sum(cardinality(keys)) = 25 AND max(b.xmin::text::bigint) <= p.xmin::text::bigint
+            FROM saved_batches b)",
         1,
     );
 }
