@@ -215,6 +215,18 @@ fn a_run_that_was_queued_in_the_future_still_waits_as_its_provider_asks() {
 }
 
 #[test]
+fn a_jump_between_two_outages_uses_up_none_of_a_runs_time() {
+    let errand = Errand::new();
+    errand.skill("note", "runner: store");
+    errand.queue("note");
+    errand.sql(
+        "UPDATE run_data SET outage_since = now() - interval '30 days';
+        SELECT clock_follow(now(), '30 days')",
+    );
+    assert_eq!(errand.count("runs WHERE outage_since > now() - interval '1 hour'"), 1);
+}
+
+#[test]
 fn records_from_a_clock_that_was_ahead_are_updated_after_a_restore() {
     let provider = Provider::new(|request| json!([{ "id": 1, "n": request.number }]));
     let (errand, set_clock) = with_movable_clock();

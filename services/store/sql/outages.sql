@@ -219,13 +219,11 @@ END $$;
 CREATE OR REPLACE FUNCTION outages_follow_clock(p_jump interval) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF NOT EXISTS (TABLE outages) THEN
-        RETURN;
-    END IF;
     UPDATE outages SET since = least(since + p_jump, now()),
         failed_at = least(failed_at + p_jump, now()), probe_at = now(), fresh_probe_at = now();
     UPDATE outage_lanes SET since = least(since + p_jump, now()), probed_at = NULL,
         not_before = not_before + least(p_jump, '0'), lost_at = lost_at + least(p_jump, '0');
+    -- Also with no outage now, since a run keeps this time for the next one that it meets.
     UPDATE run_data SET outage_since = least(outage_since + p_jump, now())
     WHERE id = ANY (ARRAY(SELECT run FROM unfinished)) AND outage_since IS NOT NULL;
 END $$;
