@@ -119,17 +119,11 @@ impl std::str::FromStr for ToolListing {
 
 impl Assignment {
     fn parse(written: &str) -> Result<Self, String> {
-        let (owner, skill) =
-            written.split_once('/').map_or((written, None), |(owner, skill)| (owner, Some(skill)));
-        let (connector, instance) = owner
-            .split_once('@')
-            .map_or((owner, None), |(connector, name)| (connector, Some(name)));
-        let instance = instance
-            .map(|name| if name.is_empty() { Ok(String::new()) } else { text::identifier(name) });
+        let (connector, instance, skill) = text::split_grant(written)?;
         Ok(Self {
             written: written.to_owned(),
-            connector: text::identifier(connector)?,
-            instance: instance.transpose()?,
+            connector,
+            instance,
             skill: skill.filter(|skill| *skill != "*").map(text::identifier).transpose()?,
         })
     }

@@ -73,16 +73,10 @@ impl DataAccess {
 
 impl DataGrant {
     pub fn parse(written: &str) -> Result<Self, String> {
-        let (owner, dataset) =
-            written.split_once('/').map_or((written, None), |(owner, name)| (owner, Some(name)));
-        let (connector, instance) = owner
-            .split_once('@')
-            .map_or((owner, None), |(connector, name)| (connector, Some(name)));
-        let instance = instance
-            .map(|name| if name.is_empty() { Ok(String::new()) } else { text::identifier(name) });
+        let (connector, instance, dataset) = text::split_grant(written)?;
         Ok(Self {
-            connector: text::identifier(connector)?,
-            instance: instance.transpose()?,
+            connector,
+            instance,
             dataset: dataset.filter(|name| *name != "*").map(text::identifier).transpose()?,
         })
     }

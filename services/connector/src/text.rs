@@ -69,6 +69,17 @@ pub fn identifier(name: &str) -> Result<String, String> {
     ))
 }
 
+/// Splits `CONNECTOR[@INSTANCE][/NAME]`, and checks all but the name. An instance may be empty.
+pub(crate) fn split_grant(written: &str) -> Result<(String, Option<String>, Option<&str>), String> {
+    let (owner, name) =
+        written.split_once('/').map_or((written, None), |(owner, name)| (owner, Some(name)));
+    let (connector, instance) =
+        owner.split_once('@').map_or((owner, None), |(connector, name)| (connector, Some(name)));
+    let instance =
+        instance.map(|name| if name.is_empty() { Ok(String::new()) } else { identifier(name) });
+    Ok((identifier(connector)?, instance.transpose()?, name))
+}
+
 /// A string as it is, nothing for null, and anything else as JSON.
 pub fn plain(value: &Value) -> Cow<'_, str> {
     match value {
