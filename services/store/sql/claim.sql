@@ -11,11 +11,7 @@
 CREATE OR REPLACE FUNCTION runs_claim(
     p_worker uuid, p_lease interval, p_slots integer[], p_reserved integer, p_has text[],
     p_only bigint[], p_bytes bigint[]
-) RETURNS TABLE (
-    token uuid, claimed_at timestamptz, lane integer, connector text, instance text, skill text,
-    config text, version text, light boolean, followed boolean, outage text, has_permit boolean,
-    runs claimed_run[], wake_at timestamptz, has_more boolean
-) LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off
+) RETURNS SETOF claim_row LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off
     SET plan_cache_mode = force_generic_plan AS $$
 #variable_conflict use_column
 DECLARE
@@ -29,7 +25,7 @@ DECLARE
     v_pool integer;
     v_terms claim_terms;
     v_turn record;
-    v_wake timestamptz;
+    v_last claim_row;
     -- For each pool: a priority that may have runs left, which lower ones must not overtake.
     v_unfinished integer[] := ARRAY[NULL, NULL];
 BEGIN
@@ -48,9 +44,9 @@ BEGIN
         v_is_crowded := cardinality(v_lanes) >= CROWD;
     END IF;
     IF v_lanes = '{}' AND p_only IS NULL THEN
-        has_more := false;
-        wake_at := (SELECT min(due_at) FROM turns WHERE due_at > v_now AND due_at < 'infinity');
-        RETURN NEXT;
+        v_last.has_more := false;
+        v_last.wake_at := (SELECT * FROM turns_next(v_now));
+        RETURN NEXT v_last;
         RETURN;
     END IF;
     FOR v_head IN
@@ -77,12 +73,12 @@ BEGIN
         -- Rows that pile up while no slot is free would slow every claim.
         CONTINUE WHEN v_terms.runs <= 0 AND NOT v_head.has_copies;
         v_turn := lane_turn(v_terms, p_slots[v_pool] - p_reserved);
-        v_wake := least(v_wake, v_turn.retry_at);
+        v_last.wake_at := least(v_last.wake_at, v_turn.retry_at);
         IF v_is_crowded AND v_turn.taken = 0 AND v_terms.runs > 0 THEN
             -- It steps aside, or enough lanes that cannot start would hide those that can.
             UPDATE turns SET due_at = v_now + interval '1 s', noted_at = v_now
             WHERE (lane, priority) = (v_head.lane, v_head.priority) AND due_at + '0' <= v_now;
-            v_wake := v_now;
+            v_last.wake_at := v_now;
         END IF;
         CONTINUE WHEN v_turn.taken = 0;
         p_slots[v_pool] := p_slots[v_pool] - v_turn.taken;
@@ -90,32 +86,34 @@ BEGIN
         IF v_turn.is_full THEN
             v_unfinished[v_pool] := v_head.priority;
         END IF;
-
-        RETURN QUERY
-        SELECT c.token, c.started_at, c.lane, l.connector, l.instance, l.skill, i.config, s.version,
-            s.light, EXISTS (
-                SELECT FROM followers
-                WHERE (leader_connector, leader_skill) = (l.connector, l.skill)
-            ), v_turn.outage,
-            NOT c.is_rated AND NOT s.light
-                AND NOT EXISTS (SELECT FROM rate_pauses WHERE until > v_now),
-            ARRAY(
-                SELECT ROW(id, created_at, run_at, started_at, delivered_at, approved_until, depth,
-                    failures, has_effect, is_awaited, nullif(version, s.version), kind, inputs,
-                    payload, progress, trace)::claimed_run
-                FROM run_data WHERE id = ANY (c.runs)
-            ), NULL::timestamptz, NULL::boolean
-        FROM unnest(v_turn.made) c, lanes l
-        JOIN skills s ON (s.connector, s.id) = (l.connector, l.skill)
-        JOIN instances i ON (i.connector, i.name) = (l.connector, l.instance)
-        WHERE l.id = v_head.lane;
+        RETURN QUERY SELECT * FROM claim_rows(v_terms, v_turn.made, v_turn.outage);
     END LOOP;
     v_now := clock_timestamp();
     SELECT p_only IS NOT NULL OR EXISTS (SELECT FROM turns WHERE due_at <= v_now),
-        least(v_wake, (SELECT min(due_at) FROM turns WHERE due_at > v_now AND due_at < 'infinity'))
-    INTO has_more, wake_at;
-    RETURN NEXT;
+        least(v_last.wake_at, (SELECT * FROM turns_next(v_now)))
+    INTO v_last.has_more, v_last.wake_at;
+    RETURN NEXT v_last;
 END $$;
+
+-- Claims that were just made on these terms, with their runs.
+CREATE OR REPLACE FUNCTION claim_rows(p claim_terms, p_made claims[], p_outage text)
+RETURNS SETOF claim_row LANGUAGE sql STABLE AS $$
+    SELECT c.token, c.started_at, c.lane, l.connector, l.instance, l.skill, i.config, s.version,
+        s.light, EXISTS (
+            SELECT FROM followers WHERE (leader_connector, leader_skill) = (l.connector, l.skill)
+        ), p_outage,
+        NOT c.is_rated AND NOT s.light AND NOT EXISTS (SELECT FROM rate_pauses WHERE until > p.now),
+        ARRAY(
+            SELECT ROW(id, created_at, run_at, started_at, delivered_at, approved_until, depth,
+                failures, has_effect, is_awaited, nullif(version, s.version), kind, inputs,
+                payload, progress, trace)::claimed_run
+            FROM run_data WHERE id = ANY (c.runs)
+        ), NULL::timestamptz, NULL::boolean
+    FROM unnest(p_made) c, lanes l
+    JOIN skills s ON (s.connector, s.id) = (l.connector, l.skill)
+    JOIN instances i ON (i.connector, i.name) = (l.connector, l.instance)
+    WHERE l.id = p.lane
+$$;
 
 -- Gives one lane its turn at one priority: claims what its budgets allow, and notes when it is next
 -- due. p_unreserved is how many slots a rate-limited lane may fill.
@@ -357,10 +355,16 @@ BEGIN
             run_at = v_gone.times[array_position(v_gone.noted, id)]
         WHERE id = ANY (v_gone.noted);
     END IF;
-    claim := ROW(gen_random_uuid(), p.worker, clock_timestamp(), clock_timestamp() + p.lease,
-        p.lane, p.is_rated, p_key, v_gone.runs);
-    INSERT INTO claims SELECT (claim).*;
+    claim := claim_insert(p, p_key, v_gone.runs);
     taken := cardinality(v_gone.runs);
+END $$;
+
+CREATE OR REPLACE FUNCTION claim_insert(p claim_terms, p_key text, p_runs bigint[], OUT claim claims)
+LANGUAGE plpgsql AS $$
+BEGIN
+    claim := ROW(gen_random_uuid(), p.worker, clock_timestamp(), clock_timestamp() + p.lease,
+        p.lane, p.is_rated, p_key, p_runs);
+    INSERT INTO claims SELECT (claim).*;
 END $$;
 
 -- Trigger on `queue`: has the claim copy a changed `run_at` to the run's own row.

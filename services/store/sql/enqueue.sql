@@ -17,8 +17,10 @@ BEGIN
 END $$;
 
 -- Makes runs, and gives a row for each, in order. One that is not new repeats the idempotency key
--- of the run `id`, or with no id, has a singleton that is in use.
-CREATE OR REPLACE FUNCTION runs_insert(p_runs new_run[]) RETURNS TABLE (id bigint, is_new boolean)
+-- of the run `id`, or with no id, has a singleton that is in use. Unless p_are_queued, the caller
+-- must queue or claim the new ones.
+CREATE OR REPLACE FUNCTION runs_insert(p_runs new_run[], p_are_queued boolean = true)
+RETURNS TABLE (id bigint, is_new boolean)
 LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
 #variable_conflict use_column
 DECLARE
@@ -55,7 +57,9 @@ BEGIN
         array_agg(id) FILTER (WHERE state = 'queued') AS queued,
         array_agg(id) FILTER (WHERE error IS NOT NULL) AS refused
     INTO v FROM made;
-    PERFORM queue_add(v.queued);
+    IF p_are_queued THEN
+        PERFORM queue_add(v.queued);
+    END IF;
     IF v.refused IS NOT NULL THEN
         PERFORM runs_stop(v.refused, 'failed', NULL);
     END IF;

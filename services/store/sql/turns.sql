@@ -24,6 +24,12 @@ BEGIN
     RETURN NULL;
 END $$;
 
+-- When the next turn comes after p_now. As a table, so that Postgres inlines it.
+CREATE OR REPLACE FUNCTION turns_next(p_now timestamptz) RETURNS SETOF timestamptz
+LANGUAGE sql STABLE AS $$
+    SELECT min(due_at) FROM turns WHERE due_at > p_now AND due_at < 'infinity'
+$$;
+
 -- The first p_most lanes that are due, of the ordinary ones and of the light ones.
 CREATE OR REPLACE FUNCTION turns_first(p_now timestamptz, p_most integer) RETURNS integer[]
 LANGUAGE plpgsql AS $$

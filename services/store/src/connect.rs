@@ -104,6 +104,7 @@ impl Database {
             cache: Default::default(),
             waiters: Default::default(),
             feed_watchers: Default::default(),
+            offered: Default::default(),
             clock: Default::default(),
         }))
     }

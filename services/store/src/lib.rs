@@ -59,6 +59,7 @@ struct Shared {
     cache: catalog::cache::Cache,
     feed_watchers: data::feed_watchers::FeedWatchers,
     waiters: queue::waiters::Waiters,
+    offered: queue::handoff::Offered,
     clock: std::sync::Mutex<Option<clock::Reading>>,
 }
 

@@ -18,7 +18,7 @@ pub enum Signal {
     Published,
     /// A call of a model gave back what it had reserved and not used.
     Settled,
-    /// A run has said something, or called a tool.
+    /// A run has said something or called a tool, or was handed straight to a worker.
     Event,
     /// A home request was made or answered.
     HomeRequest,

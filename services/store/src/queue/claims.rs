@@ -119,9 +119,9 @@ pub struct Renewal {
     pub is_cancelled: bool,
 }
 
-/// A row of `runs_claim`: what the runs of one claim have in common, and then the runs.
+/// What the runs of one claim have in common, and then the runs.
 #[derive(sqlx::FromRow)]
-struct ClaimRow {
+pub(super) struct ClaimRow {
     token: Uuid,
     claimed_at: Time,
     as_of: Time,
@@ -160,7 +160,7 @@ struct RunRow {
 }
 
 impl ClaimRow {
-    fn into_runs(mut self) -> impl Iterator<Item = Claimed> {
+    pub(super) fn into_runs(mut self) -> impl Iterator<Item = Claimed> {
         self.runs.sort_unstable_by_key(|run| run.id);
         std::mem::take(&mut self.runs).into_iter().map(move |run| Claimed {
             claim: Claim { run: run.id, token: self.token },

@@ -100,7 +100,7 @@ pub struct NewRun {
     pub(super) kind: RunKind,
     pub(super) is_awaited: bool,
     /// Why it fails at once.
-    error: Option<String>,
+    pub(super) error: Option<String>,
     id: Option<RunId>,
     pub(super) run_at: Option<Time>,
     pub(super) delay_seconds: Option<f64>,
@@ -331,13 +331,19 @@ impl Batch for NewRun {
     }
 
     async fn commit(store: &Store, runs: &[Self]) -> Result<Vec<Enqueued>> {
+        let enqueue = || async {
+            match runs {
+                [run] if let Some(enqueued) = store.hand_off(run).await? => Ok(vec![enqueued]),
+                _ => store.enqueue(runs).await,
+            }
+        };
         for _ in 1..crate::functions::TRIES {
-            match store.enqueue(runs).await {
+            match enqueue().await {
                 Err(error) if error.is_from_reinstall() => {}
                 enqueued => return enqueued,
             }
         }
-        store.enqueue(runs).await
+        enqueue().await
     }
 }
 
@@ -366,12 +372,16 @@ pub(crate) async fn insert(
         sqlx::query_as("SELECT * FROM runs_insert($1)")
     };
     let rows: Vec<(Option<RunId>, bool)> = query.bind(runs).fetch_all(connection).await?;
-    let reply = |(run, row): (&NewRun, _)| match row {
+    runs.iter().zip(rows).map(|(run, row)| enqueued(run, row)).collect()
+}
+
+/// Reads a row of `runs_insert`.
+pub(super) fn enqueued(run: &NewRun, row: (Option<RunId>, bool)) -> Result<Enqueued> {
+    match row {
         (Some(id), true) => Ok(Enqueued::New(id)),
         (Some(id), false) => Ok(Enqueued::Repeat(id)),
         (None, _) if run.singleton.is_some() => Ok(Enqueued::Skipped),
         // The run with that key was deleted just then.
         (None, _) => Err(sqlx::Error::RowNotFound.into()),
-    };
-    runs.iter().zip(rows).map(reply).collect()
+    }
 }

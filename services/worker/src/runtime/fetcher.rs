@@ -1,9 +1,11 @@
 //! Claims as many runs as there are free slots and memory for, whenever there may be some.
 
+use std::pin::pin;
+use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
 
-use errand_store::{Claimed, Claims, Result, Room, Signal};
+use errand_store::{Claimed, Claims, Handoff, Result, Room, Signal};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -59,16 +61,53 @@ pub(crate) async fn fetch(
         }
         let wait = wake_in.unwrap_or(POLL).clamp(SHORTEST_WAIT, POLL);
         let wait = if took_some && has_more { SHORTEST_WAIT } else { wait };
-        tokio::select! {
-            _ = queued.changed() => {}
-            _ = finished.changed(), if has_more && !took_some => {}
-            _ = abilities.changed() => {}
-            () = worker.in_flight.freed.notified(), if has_more => {}
-            () = tokio::time::sleep(wait) => {}
-            () = stop.cancelled() => {}
+        let woken = async {
+            tokio::select! {
+                _ = queued.changed() => {}
+                _ = finished.changed(), if has_more && !took_some => {}
+                _ = abilities.changed() => {}
+                () = worker.in_flight.freed.notified(), if has_more => {}
+                () = tokio::time::sleep(wait) => {}
+                () = stop.cancelled() => {}
+            }
+        };
+        if has_more || worker.options.only.is_some() || !quarantine.is_empty() {
+            woken.await;
+        } else {
+            take_handoffs(&worker, &has, &runtime, woken).await;
         }
     }
     quarantine.into_waiting().for_each(|run| drop(runtime.send(run)));
+}
+
+/// Until `woken`, lets the runs that this process enqueues skip the queue.
+async fn take_handoffs(
+    worker: &Worker,
+    has: &[String],
+    runtime: &UnboundedSender<Claimed>,
+    woken: impl Future<Output = ()>,
+) {
+    let (store, lease, mut woken) = (&worker.store, worker.options.lease, pin!(woken));
+    let start = |Handoff { run, asked_at }| {
+        worker.in_flight.add(slice::from_ref(&run), asked_at, false);
+        runtime.send(run).ok();
+    };
+    while let Some(mut offer) =
+        store.offer_slot(&room(worker, has, worker.in_flight.free().slots), lease)
+    {
+        tokio::select! {
+            biased;
+            () = &mut woken => {
+                store.withdraw_slot();
+                if let Ok(Ok(handoff)) = tokio::time::timeout(lease, offer).await {
+                    start(handoff);
+                }
+                return;
+            }
+            handoff = &mut offer => handoff.into_iter().for_each(start),
+        }
+    }
+    woken.await
 }
 
 /// No runs were taken, though some may be due.

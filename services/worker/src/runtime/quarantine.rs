@@ -58,6 +58,10 @@ impl Trial {
 }
 
 impl Quarantine {
+    pub fn is_empty(&self) -> bool {
+        self.trials.is_empty()
+    }
+
     /// Whether the worker may claim runs that are not suspects.
     pub fn admits_others(&self, worker: &Worker) -> bool {
         self.trials.iter().all(|trial| trial.admits_others(worker.options.lease))
