@@ -56,6 +56,20 @@ fn a_probe_is_answered_and_makes_no_run() {
 }
 
 #[test]
+fn a_probe_that_fails_leaves_no_secret_in_the_refusals() {
+    let errand = Errand::new().with("SECRET", "open-sesame-1234");
+    let handshake = "{ if: query.probe, body: '${query.token | tonumber}' }";
+    let webhook = format!("verify: token, secret: '${{env.SECRET}}', handshake: {handshake}");
+    let skill =
+        format!("runner: store, trigger: webhook, auth: [SECRET], webhook: {{ {webhook} }}");
+    errand.skill("hook", &format!("{{ {skill} }}"));
+    let server = errand.start("server");
+    server.post("/hooks/demo/hook?probe=1&token=open-sesame-1234", &[], "");
+    errand.await_count("refused_deliveries", 1);
+    assert_has(&errand.sql("SELECT reason FROM refused_deliveries")[0], "[redacted]");
+}
+
+#[test]
 fn a_delivery_is_read_as_a_reply_is_and_signed_as_it_was_sent() {
     const LINES: &str = "{\"id\":1}\r\n\n{\"id\":2.50}";
     let errand = Errand::new().with("SECRET", "signing secret");

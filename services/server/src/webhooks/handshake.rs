@@ -10,7 +10,7 @@ use errand_connector::{Object, text};
 use errand_store::Target;
 use serde_json::Value;
 
-use super::{Delivery, payload, scope_of};
+use super::{Delivery, payload, scope_of, secret};
 use crate::App;
 use crate::error::Error;
 
@@ -49,7 +49,12 @@ pub(super) async fn answer(
             condition.holds(scope.get(Variable::Payload), &visible).unwrap_or(false)
         }
     };
-    is_probe.then(|| render(handshake, &scope)).transpose()
+    let answer = is_probe.then(|| render(handshake, &scope)).transpose();
+    // The error may quote the secret, and only one that is loaded is taken out of the refusals.
+    if let (Err(_), Some(webhook)) = (&answer, &target.definition.skill.triggers.webhook) {
+        target.hook_secret.set(secret(app, target, webhook).await?).ok();
+    }
+    answer
 }
 
 fn render(handshake: &Handshake, scope: &Scope) -> Result<Response, Error> {

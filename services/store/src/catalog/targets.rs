@@ -27,7 +27,7 @@ pub struct Target {
     pub is_trusted: bool,
     /// Holds `config`, so that a firing of many runs does not copy it for each.
     pub scope: Scope,
-    /// The secret that has verified a delivery, which spares the next ones a query.
+    /// The webhook's secret once it is loaded, which spares the next deliveries a query.
     pub hook_secret: OnceLock<String>,
 }
 
