@@ -139,6 +139,26 @@ fn a_write_whose_reply_is_lost_with_the_staging_tables_ends_uncertain() {
 }
 
 #[test]
+fn a_run_that_is_handed_off_with_a_lost_reply_is_done_once() {
+    let errand = Errand::new().with("ERRAND_LEASE", "2s");
+    errand.skill("note", NOTE);
+    let authorization = errand.agent("app", "skills: [demo/note]");
+    let tapped = Tapped::new(&errand);
+    let server = tapped.start("serve --listen 127.0.0.1:0");
+    let trap = tapped.proxy.set_trap("any", "run_insert_claimed", Side::Reply);
+    scope(|threads| {
+        threads.spawn(move || trap().connection.cut());
+        let mut calls = 0;
+        wait_until("a call loses its reply", || {
+            calls += 1;
+            server.post("/v1/demo/note", &[("authorization", &authorization)], "{}").0 == 503
+        });
+        errand.await_count("runs WHERE state = 'succeeded'", calls);
+        wait_until("the mirror", || errand.read("data/notes.jsonl").lines().count() == calls);
+    });
+}
+
+#[test]
 fn a_worker_that_is_paused_in_a_large_claim_does_not_stop_the_others() {
     let errand = Errand::new().with("ERRAND_LEASE", "2s");
     errand.skill("note", NOTE);

@@ -11,6 +11,7 @@ mod crowds;
 mod effects;
 mod enqueueing;
 mod failures;
+mod handoffs;
 mod holds;
 mod hooks;
 mod incidents;

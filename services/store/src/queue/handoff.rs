@@ -45,7 +45,7 @@ impl NewRun {
     fn can_be_handed_off(&self) -> bool {
         self.state == State::Queued
             && [&self.error, &self.key, &self.lock_key, &self.needs].iter().all(|it| it.is_none())
-            && (self.run_at, self.delay_seconds) == (None, None)
+            && (self.run_at, self.delay_seconds, self.debounce_seconds) == (None, None, None)
             && self.bytes() <= MOST_BYTES
     }
 }
