@@ -23,6 +23,7 @@ from .rows import (
     idle,
     latency,
     outage,
+    prune,
     query,
     requests,
     search,
@@ -50,6 +51,7 @@ BENCHMARKS: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     "backlog": drain.under_backlog,
     "snapshot": drain.under_an_old_snapshot,
     "workers": drain.with_many_workers,
+    "prune": prune.beside_a_drain,
     "idle": idle.footprint,
     "outage": outage.recovery,
 }

@@ -51,9 +51,8 @@ class Errand:
         return run(self.command_line(*words), self.home, self.env)
 
     @contextmanager
-    def starting(self, role: str = "serve") -> Iterator[Process]:
-        # Only one process can have the port.
-        env = self.env | ({"ERRAND_LISTEN": f"127.0.0.1:{free_port()}"} if role == "worker" else {})
+    def starting(self, role: str = "serve", has_port: bool = True) -> Iterator[Process]:
+        env = self.env | ({} if has_port else {"ERRAND_LISTEN": f"127.0.0.1:{free_port()}"})
         with started(self.command_line(role), self.home, env) as process:
             yield process
             process.stop()
@@ -63,6 +62,16 @@ class Errand:
         with self.starting(role) as process:
             process.wait_until("Errand is ready", self.is_ready)
             yield process
+
+    @contextmanager
+    def serving_apart(self) -> Iterator[Process]:
+        """Callers reach a server that has no worker. This gives the process that has one."""
+        with self.serving("server"), self.starting(has_port=False) as process:
+            process.wait_until("the worker starts", lambda: self.live_workers() == 1)
+            yield process
+
+    def live_workers(self) -> int:
+        return int(self.database.value("SELECT count(*) FROM workers WHERE alive_until > now()"))
 
     def is_ready(self) -> bool:
         try:

@@ -98,9 +98,8 @@ def drain_together(rig: Rig, runs: int, workers: int) -> float:
         stopwatch = Stopwatch(errand.database, queue_of(errand, "nothing"))
         with errand.serving() as process, ExitStack() as others:
             for _ in range(workers - 1):
-                others.enter_context(errand.starting("worker"))
-            alive = "SELECT count(*) FROM workers WHERE alive_until > now()"
-            process.wait_until("the workers start", lambda: errand.database.value(alive) == workers)
+                others.enter_context(errand.starting("worker", has_port=False))
+            process.wait_until("the workers start", lambda: errand.live_workers() == workers)
             errand.calm_down(process)
             with started(
                 errand.command_line("release", "bench"), errand.home, errand.env

@@ -36,19 +36,28 @@ NOTE_CLAIMS = """
 def beside_graphile(rig: Rig) -> Iterator[Figure]:
     jobs = WARM_UP + rig.scaled(JOBS)
     for until, task in [("claim", "nothing"), ("first request", "item")]:
-        contestants = {f"Errand, to the {until}": partial(errand_ms, rig, task, jobs)}
+        contestants = {
+            f"Errand, to the {until}": partial(errand_ms, rig, task, jobs, is_apart=False),
+            f"Errand in two processes, to the {until}": partial(errand_ms, rig, task, jobs),
+        }
+        if task == "nothing":
+            # In one process the claim is part of the enqueue's commit, so there is nothing to time.
+            del contestants[f"Errand, to the {until}"]
+        names, peer = list(contestants), f"graphile-worker, to the {until}"
         if rig.has_peers:
-            contestants[f"graphile-worker, to the {until}"] = partial(graphile_ms, rig, task, jobs)
-        ours, *theirs = medians(rig, "ms", contestants)
-        yield Figure(f"Errand, p50 to the {until}", ours, "ms")
-        for ms in theirs:
-            what = f"graphile-worker, p50 to the {until}"
-            yield Figure(what, ms, "ms", (ours / ms, "the time"), at_most(1))
+            contestants[peer] = partial(graphile_ms, rig, task, jobs)
+        found = dict(zip(contestants, medians(rig, "ms", contestants)))
+        for name in names:
+            ratio = (found[name] / found[peer], "the time") if rig.has_peers else None
+            yield Figure(name, found[name], "ms", ratio, at_most(1) if ratio else None)
+        if rig.has_peers:
+            yield Figure(peer, found[peer], "ms")
 
 
-def errand_ms(rig: Rig, task: str, jobs: int) -> float:
+def errand_ms(rig: Rig, task: str, jobs: int, is_apart: bool = True) -> float:
     with installed(rig) as errand:
-        with errand.serving() as process, closing(errand.agent()) as agent:
+        running = errand.serving_apart() if is_apart else errand.serving()
+        with running as process, closing(errand.agent()) as agent:
 
             def enqueue(n: int) -> None:
                 inputs = b'{"n":%d}' % n
