@@ -81,7 +81,7 @@ pub fn preview(store: &Store, run: &Run, definition: &Definition, pending: Pendi
         instance: run.address.instance.to_string(),
         inputs: run.inputs.0.clone(),
         config: definition.manifest.config_with(&pending.config.0),
-        payload: pending.payload.map(|payload| payload.0).unwrap_or_default(),
+        payload: pending.payload.map(|payload| payload.0).unwrap_or_default().into(),
         started_at: jiff::Timestamp::now(),
         seed: store.seed(run.id, run.created_at),
         progress: None,

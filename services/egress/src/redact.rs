@@ -50,6 +50,10 @@ impl Redactor {
         std::mem::take(&mut self.state().replaced)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.state().secrets.is_empty()
+    }
+
     pub fn finds(&self, text: &str) -> bool {
         self.patterns().iter().any(|(pattern, _)| pattern.is_match(text))
     }

@@ -27,6 +27,7 @@ mod subprocess;
 mod tests;
 mod xml;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -52,7 +53,7 @@ pub struct Job<'a> {
     pub inputs: Object,
     pub config: Object,
     /// The webhook's body, or null.
-    pub payload: Value,
+    pub payload: Arc<Value>,
     /// When the first attempt began.
     pub started_at: jiff::Timestamp,
     /// The same in every attempt of this run, and in no other run.

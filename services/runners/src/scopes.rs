@@ -19,7 +19,7 @@ impl Job<'_> {
     /// What is known before the run starts.
     pub(crate) fn fixed_scope(&self) -> Scope {
         let scope = Scope::new(&self.inputs, &self.config).at(&self.now());
-        scope.with(Variable::Payload, self.payload.clone()).with(Variable::Uuid, self.seed.as_str())
+        scope.sharing(Variable::Payload, &self.payload).with(Variable::Uuid, self.seed.as_str())
     }
 
     /// The scope of expressions: no credentials, and no cursor yet.

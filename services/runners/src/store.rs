@@ -19,7 +19,7 @@ impl Runner for Store<'_> {
         let mut scope = job.scope(context).await?;
         let mut collector = Collector::begin(job, context, &scope).await?;
         collector.extend(&mut scope)?;
-        let reply = match &job.payload {
+        let reply = match &*job.payload {
             payload if payload.is_null() || job.definition.skill.stores_inputs() => {
                 Reply::json(job.inputs.clone().into())
             }

@@ -1,5 +1,6 @@
 //! JSON kept in a text column, so that its digits and the order of its keys survive.
 
+pub(crate) use errand_connector::json::to_string as text;
 use serde::de::DeserializeOwned;
 use sqlx::error::BoxDynError;
 use sqlx::postgres::{PgTypeInfo, PgValueRef};
@@ -18,8 +19,4 @@ impl<'r, T: DeserializeOwned> Decode<'r, Postgres> for Json<T> {
     fn decode(value: PgValueRef<'r>) -> Result<Self, BoxDynError> {
         Ok(Self(serde_json::from_str(value.as_str()?)?))
     }
-}
-
-pub(crate) fn text(value: &impl serde::Serialize) -> String {
-    serde_json::to_string(value).expect("Errand's own types have only string keys")
 }

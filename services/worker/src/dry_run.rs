@@ -90,7 +90,7 @@ impl<'a> DryRun<'a> {
             instance,
             inputs,
             config: config.clone(),
-            payload: Value::Null,
+            payload: Default::default(),
             started_at: jiff::Timestamp::now(),
             seed,
             progress: None,

@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use errand_runners::replay::Recorder;
 use errand_store::{RunId, Store};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -97,13 +97,13 @@ pub async fn run(
         write_leads: Default::default(),
         committer,
     });
-    let (sender, receiver) = mpsc::unbounded_channel();
+    let (starter, attempts) = backend::drive(worker.clone());
     let _heartbeat = AbortOnDropHandle::new(tokio::spawn(heartbeat::keep_leases(worker.clone())));
     let zeros = telemetry::start_counters_at_zero(worker.store.clone());
     let _zeros = worker.options.only.is_none().then(|| AbortOnDropHandle::new(tokio::spawn(zeros)));
     let presence = tokio::spawn(heartbeat::keep_presence(worker.clone(), stop.clone()));
-    // When it stops it closes the channel, which is what ends the runtime below.
-    tokio::spawn(fetcher::fetch(worker.clone(), sender, stop.clone()));
+    // When it stops it drops the starter, which is what ends the attempts' runtime.
+    tokio::spawn(fetcher::fetch(worker.clone(), starter, stop.clone()));
 
     let overdue = async {
         stop.cancelled().await;
@@ -112,7 +112,7 @@ pub async fn run(
         tokio::time::sleep(HANDOVER).await;
     };
     tokio::select! {
-        drained = backend::drive(worker.clone(), receiver) => drained?,
+        drained = attempts => drained?,
         () = overdue => {
             tracing::warn!("stopping with runs in hand; they resume when their leases run out");
         }

@@ -4,15 +4,33 @@ use std::time::Duration;
 
 use errand_egress::Response;
 use errand_store::{Address, Claimed, Signal, Store};
-use metrics::{Counter, counter, histogram};
+use metrics::{Counter, Histogram, counter, histogram};
 use tracing::field::Empty;
 use tracing::{Instrument, Span};
 
+/// The metrics that every attempt at one lane adds to, which take a while to look up.
+pub(crate) struct Meters {
+    waits: Histogram,
+    durations: Histogram,
+    successes: Counter,
+}
+
+impl Meters {
+    pub fn of(address: &Address) -> Self {
+        let labels = [("connector", address.instance.connector.clone())];
+        Self {
+            waits: histogram!("errand_queue_wait_seconds", &labels),
+            durations: histogram!("errand_attempt_duration_seconds", &labels),
+            successes: attempts(address, "succeeded"),
+        }
+    }
+}
+
 /// Does an attempt's `work` with the run's id on every line that it logs, and in the run's trace.
-pub(crate) async fn observe(run: &Claimed, work: impl Future<Output = ()>) {
+pub(crate) async fn observe(meters: &Meters, run: &Claimed, work: impl Future<Output = ()>) {
     let (id, address) = (run.claim.run, &run.address);
     let waited = run.claimed_at.0.duration_since(run.run_at.0).as_secs_f64().max(0.0);
-    histogram!("errand_queue_wait_seconds", "connector" => connector(run)).record(waited);
+    meters.waits.record(waited);
     let in_logs = tracing::error_span!(target: "log_context", "run", %id, skill = %address);
     let in_trace = errand_store::continue_trace(run.trace.as_deref(), || {
         tracing::info_span!(
@@ -31,7 +49,13 @@ pub(crate) async fn observe(run: &Claimed, work: impl Future<Output = ()>) {
 }
 
 /// For an attempt that has been committed.
-pub(crate) fn report(run: &Claimed, outcome: &'static str, error: Option<String>, took: Duration) {
+pub(crate) fn report(
+    meters: &Meters,
+    run: &Claimed,
+    outcome: &'static str,
+    error: Option<String>,
+    took: Duration,
+) {
     let span = Span::current();
     span.record("errand.outcome", outcome);
     match error {
@@ -44,8 +68,11 @@ pub(crate) fn report(run: &Claimed, outcome: &'static str, error: Option<String>
         None if run.no_io => tracing::debug!(?took, "{outcome}"),
         None => tracing::info!(?took, "{outcome}"),
     }
-    attempts(&run.address, outcome).increment(1);
-    histogram!("errand_attempt_duration_seconds", "connector" => connector(run)).record(took);
+    match outcome {
+        "succeeded" => meters.successes.increment(1),
+        _ => attempts(&run.address, outcome).increment(1),
+    }
+    meters.durations.record(took);
 }
 
 /// Measures a request to a `provider` or a `model`, up to the start of its reply.
@@ -98,8 +125,4 @@ fn attempts(address: &Address, outcome: &'static str) -> Counter {
         "errand_attempts_total",
         "connector" => connector, "skill" => skill, "outcome" => outcome
     )
-}
-
-fn connector(run: &Claimed) -> String {
-    run.address.instance.connector.clone()
 }

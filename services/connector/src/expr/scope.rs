@@ -84,6 +84,12 @@ impl Scope {
         self
     }
 
+    /// [`Self::with`], for a value that is too large to copy.
+    pub fn sharing(mut self, variable: Variable, value: &Arc<Value>) -> Self {
+        self.variables[variable as usize] = Some(value.clone());
+        self
+    }
+
     pub fn set(&mut self, variable: Variable, value: impl Into<Value>) {
         self.variables[variable as usize] = Some(Arc::new(value.into()));
     }

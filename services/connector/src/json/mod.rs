@@ -6,6 +6,7 @@
 mod budget;
 mod packed;
 
+use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::runtime::{Handle, RuntimeFlavor};
 
@@ -65,6 +66,11 @@ pub fn from_slice<T: DeserializeOwned>(json: &[u8], limit: usize) -> Result<T, E
         return Err(Error::TooHeavy(limit));
     }
     Ok(serde_json::from_slice(json)?)
+}
+
+/// Quicker than `Value::to_string`, which goes through a formatter.
+pub fn to_string(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("Errand's own types have only string keys")
 }
 
 /// Whether `text` begins with an object or a list on a line of its own, and has another after it.

@@ -74,7 +74,7 @@ impl Results {
     }
 
     fn weigh(&mut self, value: &Value) -> Result<(), RunError> {
-        let text = value.to_string();
+        let text = json::to_string(value);
         self.bytes += text.len();
         self.weight += json::weight(text.as_bytes());
         if self.bytes > MAX_RESULT_BYTES {
@@ -109,6 +109,10 @@ impl Results {
     }
 
     pub fn of_run(self, secrets: &Secrets) -> Value {
-        secrets.in_results.value(&self.latest)
+        if secrets.in_results.is_empty() {
+            self.latest
+        } else {
+            secrets.in_results.value(&self.latest)
+        }
     }
 }

@@ -71,7 +71,7 @@ impl Prompt {
             job.instance,
             text::excerpt(&llm.prompt, MAX_OVERVIEW_CHARS)
         );
-        let history = serde_json::from_value(job.payload.clone()).unwrap_or_default();
+        let history = serde_json::from_value(Value::clone(&job.payload)).unwrap_or_default();
         let question = job.inputs.get("question").map(text::plain).unwrap_or_default();
         Self { system, history, task: question.into_owned() }
     }

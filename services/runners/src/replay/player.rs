@@ -120,7 +120,7 @@ impl<'a> Player<'a> {
             instance: "CONNECTOR".into(),
             inputs,
             config,
-            payload: Value::Null,
+            payload: Default::default(),
             started_at: *started_at,
             seed,
             progress: None,

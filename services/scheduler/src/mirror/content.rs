@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use errand_connector::Object;
-use errand_store::{AuditEntry, Failures, Instance, MirrorFile, Store};
+use errand_store::{Failures, Instance, MirrorFile, Store};
 use futures::TryStreamExt;
 use serde_json::{Value, json};
 
@@ -26,19 +26,16 @@ pub(super) async fn write(
         }
         return Ok(());
     }
-    if file.is_log() {
-        let mut entries = store.log_entries(file, after);
-        while let Some(entry) = entries.try_next().await? {
-            write_log_entry(&entry, out)?;
-        }
-        return Ok(());
-    }
     let mut written = Ok(());
     let take = |bytes: &[u8]| {
         written = out.write_all(bytes);
         written.is_ok()
     };
-    store.render(file, after, take).await?;
+    if file.is_log() {
+        store.render_log(file, after, take).await?;
+    } else {
+        store.render(file, after, take).await?;
+    }
     Ok(written?)
 }
 
@@ -83,48 +80,4 @@ fn nest(object: &mut Object, name: &str, value: Value) {
         return nest(inner, rest, value);
     }
     object.insert(name.to_owned(), value);
-}
-
-fn write_log_entry(entry: &AuditEntry, out: &mut impl Write) -> std::io::Result<()> {
-    let (detail, writes) = (entry.detail(), entry.writes());
-    let mark = match entry.event.as_str() {
-        "succeeded" => "✓ ",
-        "failed" | "uncertain" => "✗ ",
-        _ => "",
-    };
-    writeln!(
-        out,
-        "\n## {}  ·  {}  ·  {mark}{}",
-        entry.at.0.strftime("%H:%M:%S"),
-        entry.subject(),
-        entry.event
-    )?;
-    writeln!(
-        out,
-        "- run: {}, by {}",
-        entry.run.map(|run| run.to_string()).unwrap_or_default(),
-        code(&entry.actor)
-    )?;
-    if !writes.is_null() {
-        writeln!(
-            out,
-            "- records: {} added, {} updated, {} removed",
-            writes["added"], writes["updated"], writes["removed"]
-        )?;
-    }
-    for (label, value) in
-        [("outputs", &writes["files"]), ("hosts", &detail["hosts"]), ("error", &detail["error"])]
-    {
-        let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-        let items: Vec<String> = items.iter().filter_map(Value::as_str).map(code).collect();
-        if !items.is_empty() {
-            writeln!(out, "- {label}: {}", items.join(", "))?;
-        }
-    }
-    Ok(())
-}
-
-/// As a code span, so that a name from a provider is never taken for markup.
-fn code(text: &str) -> String {
-    format!("`{}`", text.replace('`', "'").replace(char::is_control, " "))
 }

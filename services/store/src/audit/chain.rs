@@ -2,10 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use sqlx::PgConnection;
+use sqlx::postgres::PgRow;
+use sqlx::{PgConnection, Row};
 use uuid::Uuid;
 
-use crate::{AuditEntry, Result, Store, json};
+use crate::{Result, Store, Time, json};
 
 const ENTRIES_PER_SEAL: i64 = 2000;
 /// An entry's id, then the first eight bytes of its digest.
@@ -38,10 +39,17 @@ pub(crate) struct Seal {
     pub mac: Vec<u8>,
 }
 
+/// As much of an entry as the chain needs.
+pub(crate) struct Digested {
+    id: i64,
+    pub at: Time,
+    digest: [u8; 32],
+}
+
 /// A seal with the entries that stand under it now, and how they differ from what it sealed.
 pub(crate) struct CheckedSeal {
     pub seal: Seal,
-    pub entries: Vec<AuditEntry>,
+    pub entries: Vec<Digested>,
     pub problems: Vec<String>,
 }
 
@@ -206,12 +214,11 @@ impl Store {
         Ok(Some(CheckedSeal { seal, entries, problems }))
     }
 
-    fn seal_of(&self, previous: &Seal, last_entry: i64, entries: &[AuditEntry]) -> Seal {
-        let digests: Vec<[u8; 32]> = entries.iter().map(digest).collect();
-        let marks = entries
-            .iter()
-            .zip(&digests)
-            .flat_map(|(entry, digest)| [&entry.id.to_be_bytes(), &digest[..8]].concat());
+    fn seal_of(&self, previous: &Seal, last_entry: i64, entries: &[Digested]) -> Seal {
+        let digests = Vec::from_iter(entries.iter().map(|entry| entry.digest));
+        let marks = entries.iter().flat_map(|entry| {
+            entry.id.to_be_bytes().into_iter().chain(entry.digest.into_iter().take(8))
+        });
         let number = previous.number + 1;
         let mac = self.0.vault.root.mac(
             "audit",
@@ -242,13 +249,14 @@ async fn insert_seal(connection: &mut PgConnection, previous: &Seal, seal: &Seal
             INSERT INTO audit_seals VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING RETURNING number
         ),
         entries AS (
-            SELECT connector, instance, (at AT TIME ZONE 'UTC')::date AS day,
+            SELECT connector, instance, date_bin('1 day', at, 'epoch') AS day,
                 run IS NOT NULL AS is_of_run, min(id) AS first, max(id) AS last
             FROM audit WHERE id > $5 AND id <= $2 AND (run IS NOT NULL OR event = 'cursor-reset')
                 AND EXISTS (TABLE sealed)
             GROUP BY 1, 2, 3, 4
         ), touched AS (
-            SELECT connector, '' AS instance, to_char(day, '\"_log/\"YYYY-MM-DD\".md\"') AS path,
+            SELECT connector, '' AS instance,
+                to_char(day AT TIME ZONE 'UTC', '\"_log/\"YYYY-MM-DD\".md\"') AS path,
                 min(first) AS first, max(last) AS last, 0 AS rewrites
             FROM entries WHERE is_of_run GROUP BY 1, 3
             UNION
@@ -279,44 +287,38 @@ async fn entries_between(
     after: i64,
     through: i64,
     most: i64,
-) -> Result<Vec<AuditEntry>> {
-    Ok(sqlx::query_as("SELECT * FROM audit WHERE id > $1 AND id <= $2 ORDER BY id LIMIT $3")
-        .bind(after)
-        .bind(through)
-        .bind(most)
-        .fetch_all(connection)
-        .await?)
+) -> Result<Vec<Digested>> {
+    Ok(sqlx::query(
+        "SELECT id, at, event, actor, connector, instance, skill, version, run, detail, writes
+        FROM audit WHERE id > $1 AND id <= $2 ORDER BY id LIMIT $3",
+    )
+    .bind(after)
+    .bind(through)
+    .bind(most)
+    .try_map(|row| digest(&row))
+    .fetch_all(connection)
+    .await?)
 }
 
 /// This form is stored in every seal, so it can never change.
-fn digest(entry: &AuditEntry) -> [u8; 32] {
-    let AuditEntry {
-        id,
-        at,
-        event,
-        actor,
-        connector,
-        instance,
-        skill,
-        version,
-        run,
-        detail,
-        writes,
-    } = entry;
+fn digest(row: &PgRow) -> sqlx::Result<Digested> {
+    let (id, at): (i64, Time) = (row.try_get(0)?, row.try_get(1)?);
+    let text = |column: usize| row.try_get::<Option<&str>, _>(column);
+    let run: Option<i64> = row.try_get(8)?;
     let fields = (
         id,
         at.0.as_microsecond(),
-        event,
-        actor,
-        connector,
-        instance,
-        skill,
-        version,
-        run.map(|run| run.0),
-        detail,
-        writes,
+        text(2)?,
+        text(3)?,
+        text(4)?,
+        text(5)?,
+        text(6)?,
+        text(7)?,
+        run,
+        text(9)?,
+        text(10)?,
     );
-    Sha256::digest(json::text(&fields)).into()
+    Ok(Digested { id, at, digest: Sha256::digest(json::text(&fields)).into() })
 }
 
 /// Names the entries in which a seal and what stands there now differ.

@@ -1,10 +1,9 @@
 //! Reads the audit log.
 
-use futures::{Stream, TryStreamExt};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{Error, Instance, MirrorFile, Result, RunId, Store, Time};
+use crate::{Instance, Result, RunId, Store, Time};
 
 /// `detail` and `writes` stay text, so that an entry which someone has mangled can still be shown.
 #[derive(Debug, Serialize, sqlx::FromRow, utoipa::ToSchema)]
@@ -73,7 +72,7 @@ impl AuditEntry {
     }
 }
 
-fn parse(json: Option<&str>) -> Value {
+pub(super) fn parse(json: Option<&str>) -> Value {
     json.map_or(Value::Null, |json| serde_json::from_str(json).unwrap_or_else(|_| json.into()))
 }
 
@@ -124,26 +123,5 @@ impl Store {
         .bind(instance)
         .fetch_all(self.pool())
         .await?)
-    }
-
-    /// The entries past `after` that belong in one day's file under `_log/`.
-    pub fn log_entries<'a>(
-        &'a self,
-        file: &'a MirrorFile,
-        after: i64,
-    ) -> impl Stream<Item = Result<AuditEntry>> + Unpin + 'a {
-        // The limit is there for the planner, as in `pieces`.
-        sqlx::query_as(
-            "SELECT * FROM audit WHERE id > $1 AND id <= $2 AND connector = $3 AND run IS NOT NULL
-                AND (at AT TIME ZONE 'UTC')::date
-                    = (SELECT to_date($4, '\"_log/\"YYYY-MM-DD\".md\"'))
-            ORDER BY id LIMIT (SELECT NULL::bigint)",
-        )
-        .bind(after.max(file.first_position - 1))
-        .bind(file.last_position)
-        .bind(&file.instance.connector)
-        .bind(&file.path)
-        .fetch(self.pool())
-        .map_err(Error::from)
     }
 }

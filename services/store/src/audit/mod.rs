@@ -1,6 +1,7 @@
 //! The audit log: its entries, the chain that seals them, and pruning.
 
 pub(crate) mod chain;
+mod daily_log;
 mod entries;
 mod reads;
 mod retention;

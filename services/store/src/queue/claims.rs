@@ -71,6 +71,11 @@ impl Claimed {
         self.progress.is_some()
     }
 
+    /// Of its inputs and payload.
+    pub fn bytes(&self) -> usize {
+        self.inputs.len() + self.payload.as_ref().map_or(0, String::len)
+    }
+
     /// About how much memory one parsed copy of its inputs, payload and progress takes.
     pub fn weight(&self) -> usize {
         // Progress is sealed, so it is taken to weigh what ordinary records do.

@@ -12,7 +12,7 @@ use crate::data::records::cursor_label;
 use crate::data::small_writes::{SmallWrite, SmallWritesRow, body_bytes};
 use crate::queue::enqueue;
 use crate::queue::followers::with_payloads;
-use crate::{Claim, Claimed, Error, Follower, Pass, Result, RunId, State, Store, Time};
+use crate::{Claim, Claimed, Error, Follower, Pass, Result, RunId, State, Store, Time, json};
 
 /// What a pass commits besides its staged batches.
 #[derive(Debug, Default)]
@@ -227,7 +227,7 @@ impl Store {
             Transition::Uncertain { .. } => row.state = State::Uncertain,
             Transition::Cancelled => row.state = State::Cancelled,
             Transition::Succeeded { result, pass, mut writes, followers } => {
-                (row.state, row.result) = (State::Succeeded, Some(result.to_string()));
+                (row.state, row.result) = (State::Succeeded, Some(json::text(&result)));
                 if let Some(changes) = writes.unstaged.take() {
                     let (instance, source) = (run.address.instance.clone(), writes.source.take());
                     let write = SmallWrite { claim: run.claim, instance, pass, source, changes };
@@ -252,11 +252,11 @@ impl Store {
         run: &Claimed,
         pass: Pass,
         writes: &Writes,
-        detail: &Value,
+        detail: &str,
     ) -> Result<()> {
         let held: bool = sqlx::query_scalar("SELECT runs_checkpoint_once($1, $2)")
             .bind(self.writes_row(run, pass, writes))
-            .bind(detail.to_string())
+            .bind(detail)
             .fetch_one(self.pool())
             .await?;
         if held { Ok(()) } else { Err(Error::Fenced) }

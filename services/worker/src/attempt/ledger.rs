@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use errand_connector::skill::Usd;
+use errand_connector::json;
+use errand_connector::skill::{Runner, Usd};
 use errand_runners::CallPermit;
 use errand_store::{Pass, Permit};
 use serde::Serialize;
-use serde_json::{Value, json};
 
 use crate::attempt::failure::RetryState;
 use crate::context::calls::Awaited;
@@ -41,6 +41,25 @@ pub(crate) struct ModelSpend {
     usd: Usd,
 }
 
+#[derive(Serialize)]
+struct Detail<'a> {
+    runner: Option<&'a str>,
+    credentials: &'a BTreeSet<String>,
+    hosts: &'a BTreeSet<String>,
+    spend: Spend<'a>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    tools: &'a BTreeMap<String, u32>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    unguarded_network: bool,
+}
+
+#[derive(Serialize)]
+struct Spend<'a> {
+    #[serde(flatten)]
+    models: Option<&'a ModelSpend>,
+    requests: u64,
+}
+
 impl Ledger {
     pub fn new(pass: Pass, effect_happened: bool) -> Self {
         Self {
@@ -63,19 +82,17 @@ impl Ledger {
         RetryState { failures, attempts, effect_happened, effect_in_doubt, has_checkpointed }
     }
 
-    pub fn detail(&self, runner: Option<&str>, traffic: &Traffic) -> Value {
-        let mut spend = if self.models.models.is_empty() { json!({}) } else { json!(self.models) };
-        spend["requests"] = traffic.requests.into();
-        let mut detail = json!({
-            "runner": runner,
-            "credentials": traffic.credentials,
-            "hosts": traffic.hosts,
-            "spend": spend,
-        });
-        if !self.tools.is_empty() {
-            detail["tools"] = json!(self.tools);
-        }
-        detail
+    /// The attempt's part of an audit entry, as JSON.
+    pub fn detail(&self, runner: Option<&Runner>, traffic: &Traffic) -> String {
+        let models = Some(&self.models).filter(|spend| !spend.models.is_empty());
+        json::to_string(&Detail {
+            runner: runner.map(Runner::name),
+            credentials: &traffic.credentials,
+            hosts: &traffic.hosts,
+            spend: Spend { models, requests: traffic.requests },
+            tools: &self.tools,
+            unguarded_network: runner.is_some_and(Runner::leaves_the_guard),
+        })
     }
 }
 

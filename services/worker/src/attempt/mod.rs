@@ -18,7 +18,7 @@ use errand_connector::{Definition, text};
 use errand_runners::{Context, Done, Job, RunError, Suspended};
 use errand_store::{Claimed, Completion, Error, LAST_SAVED, Transition};
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::Worker;
@@ -27,15 +27,17 @@ use crate::attempt::resume::Start;
 use crate::context::RunContext;
 use crate::retry::{retry, retry_transient};
 use crate::runtime::in_flight::{Interrupt, SlotGuard};
-use crate::telemetry::{observe, report};
+use crate::telemetry::{Meters, observe, report};
 
 /// How long an attempt gets to save its progress when its worker stops, and when it times out.
 const RELEASE_GRACE: Duration = Duration::from_secs(3);
 const TIMEOUT_GRACE: Duration = Duration::from_secs(15);
 /// How often a run is tried again because the database lacked the disk or memory for its commit.
 const SHORTAGE_RETRIES: i32 = 2;
+/// For the audit entry of an attempt that did not begin.
+const NO_DETAIL: &str = "{}";
 
-pub(crate) async fn handle(worker: &Worker, mut run: Claimed) {
+pub(crate) async fn handle(worker: &Worker, meters: &Meters, mut run: Claimed) {
     if run.is_outdated {
         Box::pin(version::refresh(worker, &mut run)).await;
     }
@@ -43,8 +45,8 @@ pub(crate) async fn handle(worker: &Worker, mut run: Claimed) {
         let mut slot = worker.in_flight.slot(run.claim);
         let (has_slot, began) = (slot.start().await, Instant::now());
         if !has_slot {
-            let unstarted = completion((Transition::Unstarted, run.failures), json!({}));
-            return Box::pin(commit(worker, &run, unstarted, &mut slot, began)).await;
+            let unstarted = completion((Transition::Unstarted, run.failures), NO_DETAIL.into());
+            return Box::pin(commit(worker, meters, &run, unstarted, &mut slot, began)).await;
         }
         // Boxed, so that a run that waits for its commit keeps little memory.
         let completion = Box::pin(attempt(worker, &run, &mut slot)).await.unwrap_or_else(|error| {
@@ -56,13 +58,13 @@ pub(crate) async fn handle(worker: &Worker, mut run: Claimed) {
                 effect_in_doubt: run.has_effect,
                 has_checkpointed: false,
             };
-            Some(completion(retry_state.after(error, None, false), json!({})))
+            Some(completion(retry_state.after(error, None, false), NO_DETAIL.into()))
         });
         if let Some(completion) = completion {
-            commit(worker, &run, completion, &mut slot, began).await;
+            commit(worker, meters, &run, completion, &mut slot, began).await;
         }
     };
-    observe(&run, std::pin::pin!(work)).await;
+    observe(meters, &run, std::pin::pin!(work)).await;
 }
 
 /// `None` if the run is no longer this worker's.
@@ -82,7 +84,7 @@ async fn attempt(
     {
         let transition =
             uncertain("an earlier release began this run, and took its write for a read");
-        return Ok(Some(completion((transition, run.failures), json!({}))));
+        return Ok(Some(completion((transition, run.failures), NO_DETAIL.into())));
     }
     if definition.skill.op != Op::Read && Box::pin(hold(worker, run, &definition)).await? {
         return Ok(None);
@@ -261,11 +263,13 @@ async fn overtime(context: &RunContext<'_>, timeout: Duration) -> Suspended {
     .into()
 }
 
-fn completion((transition, failures): (Transition, i32), mut detail: Value) -> Completion {
+fn completion((transition, failures): (Transition, i32), mut detail: String) -> Completion {
     if let Some(error) = transition.error() {
-        detail["error"] = first_line(error).into();
+        let mut fields: Value = serde_json::from_str(&detail).unwrap_or_default();
+        fields["error"] = first_line(error).into();
+        detail = fields.to_string();
     }
-    Completion { transition, failures, uncounted_requests: 0, detail: detail.to_string() }
+    Completion { transition, failures, uncounted_requests: 0, detail }
 }
 
 fn first_line(message: &str) -> &str {
@@ -274,6 +278,7 @@ fn first_line(message: &str) -> &str {
 
 async fn commit(
     worker: &Worker,
+    meters: &Meters,
     run: &Claimed,
     mut next: Completion,
     slot: &mut SlotGuard<'_>,
@@ -287,7 +292,7 @@ async fn commit(
             next.detail.clone(),
         );
         let refusal = match worker.committer.commit(run, next, slot).await {
-            Ok(true) => return report(run, event, error, began.elapsed()),
+            Ok(true) => return report(meters, run, event, error, began.elapsed()),
             Ok(false) => {
                 return tracing::warn!(
                     "the run is no longer this worker's, so this attempt was not committed again"
@@ -309,7 +314,6 @@ async fn commit(
         } else {
             Transition::Retry { error, delay: Duration::ZERO, progress: None }
         };
-        let detail = serde_json::from_str(&detail).unwrap_or_default();
         next = completion((transition, run.failures + i32::from(is_retried)), detail);
     }
 }

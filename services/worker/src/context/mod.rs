@@ -112,15 +112,8 @@ impl<'a> RunContext<'a> {
         Ok(())
     }
 
-    /// The attempt's part of an audit entry.
-    pub fn detail(&self) -> Value {
-        let runner = self.definition.skill.runner.as_ref();
-        let mut detail =
-            self.ledger().detail(runner.map(|runner| runner.name()), &self.outbound.traffic());
-        if runner.is_some_and(|runner| runner.leaves_the_guard()) {
-            detail["unguarded_network"] = true.into();
-        }
-        detail
+    pub fn detail(&self) -> String {
+        self.ledger().detail(self.definition.skill.runner.as_ref(), &self.outbound.traffic())
     }
 
     /// A cursor that holds a credential is sealed, and shown redacted.

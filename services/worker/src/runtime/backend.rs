@@ -1,43 +1,69 @@
 //! Errand's table of runs as an apalis backend: a channel that the fetcher fills.
 
 use std::convert::Infallible;
+use std::iter;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use apalis::prelude::{
     Backend, Data, Identity, ParallelizeExt, RandomId, Task, TaskBuilder, TaskId, WorkerBuilder,
-    WorkerBuilderExt, WorkerContext, WorkerError,
+    WorkerContext, WorkerError,
 };
 use apalis_core::backend::BackendConfig;
 use apalis_core::backend::finalize::Ephemeral;
 use errand_store::Claimed;
 use futures::future::BoxFuture;
-use tokio::sync::mpsc::UnboundedReceiver;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
+use crate::telemetry::Meters;
 use crate::{Worker, attempt};
 
-/// Makes an attempt at each run that arrives, on a task of its own, until the channel is closed
-/// and the last has ended. An attempt that panics loses only its lease.
-pub(crate) fn drive(
-    worker: Arc<Worker>,
-    claims: UnboundedReceiver<Claimed>,
-) -> BoxFuture<'static, Result<(), WorkerError>> {
-    // Boxed, since each of apalis's layers would copy it.
-    fn handle(run: Claimed, worker: Data<Arc<Worker>>) -> BoxFuture<'static, ()> {
-        Box::pin(async move { attempt::handle(&worker, run).await })
+/// A task costs about as much as a small run that does no I/O, so those share one.
+const GROUP_RUNS: usize = 100;
+const SMALL_BYTES: usize = 16 << 10;
+
+/// Runs of one lane, at least one.
+type Group = Vec<Claimed>;
+
+/// Starts runs. The backend ends when this is dropped and the last attempt is over.
+pub(crate) struct Starter(UnboundedSender<Group>);
+
+impl Starter {
+    pub fn start(&self, runs: impl IntoIterator<Item = Claimed>) {
+        let is_small = |run: &Claimed| run.no_io && run.bytes() <= SMALL_BYTES;
+        let mut runs = runs.into_iter().peekable();
+        while let Some(first) = runs.next() {
+            let (lane, most) = (first.lane, if is_small(&first) { GROUP_RUNS - 1 } else { 0 });
+            let others = iter::from_fn(|| runs.next_if(|run| run.lane == lane && is_small(run)));
+            self.0.send(iter::once(first).chain(others.take(most)).collect()).ok();
+        }
     }
-    let runtime = WorkerBuilder::new("errand")
-        .backend(Claims(claims))
-        .parallelize(tokio::spawn)
-        .catch_panic()
-        .data(worker);
-    Box::pin(runtime.build(handle).run())
 }
 
-struct Claims(UnboundedReceiver<Claimed>);
+/// Makes an attempt at each run that is started. An attempt that panics loses only its lease.
+pub(crate) fn drive(worker: Arc<Worker>) -> (Starter, BoxFuture<'static, Result<(), WorkerError>>) {
+    // Boxed, since each of apalis's layers would copy it.
+    fn handle(group: Group, worker: Data<Arc<Worker>>) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            let meters = Meters::of(&group[0].address);
+            let attempt = |run| AssertUnwindSafe(attempt::handle(&worker, &meters, run));
+            let attempts = group.into_iter().map(|run| attempt(run).catch_unwind());
+            FuturesUnordered::from_iter(attempts).count().await;
+        })
+    }
+    let (starter, claims) = unbounded_channel();
+    let runtime =
+        WorkerBuilder::new("errand").backend(Claims(claims)).parallelize(tokio::spawn).data(worker);
+    (Starter(starter), Box::pin(runtime.build(handle).run()))
+}
+
+struct Claims(UnboundedReceiver<Group>);
 
 impl Backend for Claims {
-    type Task = Task<Claimed>;
+    type Task = Task<Group>;
     /// The fetcher retries database errors, so none can end the worker.
     type Error = Infallible;
 
@@ -54,16 +80,16 @@ impl Backend for Claims {
         context: &mut Context<'_>,
         worker: &WorkerContext,
     ) -> Poll<Option<Result<Self::Task, Infallible>>> {
-        let task = |run: Claimed| {
-            let id = TaskId::from_string(run.claim.run.to_string());
-            Ok(TaskBuilder::new(run).task_id(id).build())
+        let task = |group: Group| {
+            let id = TaskId::from_string(group[0].claim.run.to_string());
+            Ok(TaskBuilder::new(group).task_id(id).build())
         };
-        let run = std::task::ready!(self.0.poll_recv(context));
+        let group = std::task::ready!(self.0.poll_recv(context));
         // An apalis worker does not stop by itself when its stream ends.
-        if run.is_none() {
+        if group.is_none() {
             worker.stop().ok();
         }
-        Poll::Ready(run.map(task))
+        Poll::Ready(group.map(task))
     }
 
     fn poll_close(
@@ -76,7 +102,7 @@ impl Backend for Claims {
 }
 
 impl BackendConfig for Claims {
-    type Args = Claimed;
+    type Args = Group;
     type Id = RandomId;
     /// apalis has nothing to acknowledge: an attempt commits its own outcome.
     type Kind = Ephemeral;

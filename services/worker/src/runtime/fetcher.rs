@@ -5,11 +5,11 @@ use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
 
-use errand_store::{Claimed, Claims, Handoff, Result, Room, Signal};
-use tokio::sync::mpsc::UnboundedSender;
+use errand_store::{Claims, Handoff, Result, Room, Signal};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::backend::Starter;
 use super::in_flight::Free;
 use super::quarantine::Quarantine;
 use crate::Worker;
@@ -25,11 +25,7 @@ const FLOOD: usize = 8;
 const GATHERING: Duration = Duration::from_millis(20);
 const SHORTEST_WAIT: Duration = Duration::from_millis(20);
 
-pub(crate) async fn fetch(
-    worker: Arc<Worker>,
-    runtime: UnboundedSender<Claimed>,
-    stop: CancellationToken,
-) {
+pub(crate) async fn fetch(worker: Arc<Worker>, starter: Starter, stop: CancellationToken) {
     // A finished run may have freed a cursor or a place under a concurrency limit.
     let [mut queued, mut finished] =
         [Signal::Queued, Signal::Finished].map(|signal| worker.store.subscribe(signal));
@@ -48,7 +44,7 @@ pub(crate) async fn fetch(
         });
         let no_io_runs = runs.iter().filter(|run| run.no_io).count();
         let took_some = !runs.is_empty();
-        runs.into_iter().for_each(|run| drop(runtime.send(run)));
+        starter.start(runs);
         if took_some && has_more {
             let Free { slots, ahead, no_io_slots, .. } = worker.in_flight.free();
             let room = if no_io_runs > 0 { no_io_slots } else { slots + ahead };
@@ -74,23 +70,23 @@ pub(crate) async fn fetch(
         if has_more || worker.options.only.is_some() || !quarantine.is_empty() {
             woken.await;
         } else {
-            take_handoffs(&worker, &has, &runtime, woken).await;
+            take_handoffs(&worker, &has, &starter, woken).await;
         }
     }
-    quarantine.into_waiting().for_each(|run| drop(runtime.send(run)));
+    starter.start(quarantine.into_waiting());
 }
 
 /// Until `woken`, lets the runs that this process enqueues skip the queue.
 async fn take_handoffs(
     worker: &Worker,
     has: &[String],
-    runtime: &UnboundedSender<Claimed>,
+    starter: &Starter,
     woken: impl Future<Output = ()>,
 ) {
     let (store, lease, mut woken) = (&worker.store, worker.options.lease, pin!(woken));
     let start = |Handoff { run, asked_at }| {
         worker.in_flight.add(slice::from_ref(&run), asked_at, false);
-        runtime.send(run).ok();
+        starter.start([run]);
     };
     while let Some(mut offer) =
         store.offer_slot(&room(worker, has, worker.in_flight.free().slots), lease)
