@@ -7,7 +7,8 @@ use super::*;
 use crate::shipped::source;
 
 /// The files that ask, each with what a person corrects in the proposed reading.
-const ANSWERS: [(&str, &str); 10] = [
+const ANSWERS: [(&str, &str); 11] = [
+    ("fee.csv", "--yes"),
     ("currency-then-amount.csv", "--set signs=as-written"),
     ("headless-debit-credit.csv", "--yes"),
     ("headless-debits-only.csv", "--yes"),

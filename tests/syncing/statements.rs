@@ -102,7 +102,7 @@ fn what_the_release_stored_is_put_right_and_never_doubled_by_an_overlapping_expo
             "2026-02-02,Car park,,-5.00",
         ),
         (
-            "Date,Description,Amount\n2026-03-01,Shop,£18.89\n2026-03-03,Paid,+ £100.00",
+            "Date,Description,Amount\n2026-03-01,Shop,£18.89\n2026-03-03,Payment received,+ £100.00",
             "2026-03-04,Tea,£1.00",
         ),
         (
@@ -110,7 +110,7 @@ fn what_the_release_stored_is_put_right_and_never_doubled_by_an_overlapping_expo
             "2026-04-02,Tea,-1.00,Completed",
         ),
         (
-            "Date,Description,Amount,Fee,Balance\n2026-05-01,In,50.00,0.00,50.00\n2026-05-02,Cash,-30.00,2.00,18.00",
+            "Date,Description,Amount,Fee,Balance\n2026-05-01,Salary,50.00,0.00,50.00\n2026-05-02,Cash,-30.00,2.00,18.00",
             "2026-05-03,Tea,-1.00,0.00,17.00",
         ),
         (

@@ -1,11 +1,15 @@
 //! What an import asks when a bank's statement can be read in more than one way.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{Invalid, nearest};
+
+const MONEY: [&str; 3] = ["amount", "debit", "credit"];
+/// The roles that any number of columns can have.
+const SHARED_ROLES: [&str; 3] = ["other", "note", "fee"];
 
 /// The value of each [`QuestionField`], by its name.
 pub type Answer = BTreeMap<String, String>;
@@ -47,6 +51,9 @@ pub struct QuestionField {
     pub choices: Vec<QuestionChoice>,
     /// Why the file does not settle it. Null if it does.
     pub doubt: Option<String>,
+    /// The fields that an answer to this one relies on, which are remembered with it.
+    #[serde(default)]
+    pub relies_on: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -63,8 +70,28 @@ impl Question {
         self.fields.iter().filter_map(|field| field.doubt.as_deref())
     }
 
-    /// The proposal, with `changes`.
+    /// What to remember of the proposal with `changes`. The next file must settle the rest itself.
     pub fn answer(&self, changes: &Answer) -> Result<Answer, Invalid> {
+        let mut answer = self.corrected(changes)?;
+        let is_answered = |field: &&QuestionField| {
+            field.doubt.is_some()
+                || changes.contains_key(&field.name)
+                || answer[&field.name] != field.value
+        };
+        let answered = self.fields.iter().filter(is_answered);
+        let mut kept =
+            BTreeSet::from_iter(answered.flat_map(|it| it.relies_on.iter().chain([&it.name])));
+        // A role for one column holds only while the amounts stay in theirs.
+        if kept.iter().any(|name| name.starts_with("column-")) {
+            let has_money = |name: &&String| MONEY.contains(&answer[*name].as_str());
+            kept.extend(self.fields.iter().map(|field| &field.name).filter(has_money));
+        }
+        answer.retain(|name, _| kept.contains(name));
+        Ok(answer)
+    }
+
+    /// The value of every field.
+    fn corrected(&self, changes: &Answer) -> Result<Answer, Invalid> {
         let mut answer: Answer =
             self.fields.iter().map(|field| (field.name.clone(), field.value.clone())).collect();
         for (name, value) in changes {
@@ -78,7 +105,7 @@ impl Question {
                 return Err(Invalid(format!("`{name}` cannot be `{value}`; use one of {values}")));
             }
             // Another column may have been proposed for it.
-            if name.starts_with("column-") && !["other", "note"].contains(&value.as_str()) {
+            if name.starts_with("column-") && !SHARED_ROLES.contains(&value.as_str()) {
                 let rivals = answer.iter_mut().filter(|(other, taken)| {
                     other.starts_with("column-") && *taken == value && *other != name
                 });
@@ -94,7 +121,7 @@ impl Question {
         }
         let has = |role: &str| answer.values().any(|value| value == role);
         let names_columns = answer.keys().any(|name| name.starts_with("column-"));
-        if names_columns && !(has("date") && ["amount", "debit", "credit"].into_iter().any(has)) {
+        if names_columns && !(has("date") && MONEY.into_iter().any(has)) {
             let problem =
                 "one column must be the `date`, and one the `amount`, `debit` or `credit`";
             return Err(Invalid(problem.into()));

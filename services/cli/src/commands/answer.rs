@@ -153,6 +153,7 @@ fn describe(OpenQuestion { file, question, .. }: &OpenQuestion) -> String {
         writeln!(text, "  A column can be: {}.\n", roles.join(", ")).ok();
     }
     let others = question.fields.iter().filter(|field| !field.name.starts_with("column-"));
+    let others = others.filter(|field| field.choices.len() > 1);
     text += &aligned(others.map(|field| {
         let others =
             field.choices.iter().map(|it| it.value.as_str()).filter(|it| *it != field.value);

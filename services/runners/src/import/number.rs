@@ -34,6 +34,8 @@ pub(super) enum Written {
 impl Figure {
     pub fn of(text: &str) -> Option<Self> {
         let text: String = text.chars().filter_map(ascii_form).collect();
+        // A spreadsheet's mark of a number that is kept as text.
+        let text = text.strip_prefix('\'').unwrap_or(&text);
         let first = text.find(|c: char| c.is_ascii_digit())?;
         let last = text.rfind(|c: char| c.is_ascii_digit())?;
         let (before, mut after) = (&text[..first], &text[last + 1..]);

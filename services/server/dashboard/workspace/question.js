@@ -7,7 +7,7 @@ import { Card, Message, Notice } from "../parts/basics.js";
 import { Button, Labelled } from "../parts/controls.js";
 
 /** The roles that any number of columns can have. */
-const SHARED_ROLES = ["other", "note"];
+const SHARED_ROLES = ["other", "note", "fee"];
 
 const isColumn = (/** @type {Api["QuestionField"]} */ { name }) => name.startsWith("column-");
 
@@ -19,7 +19,8 @@ export function Question({ open: { run, file, question } }) {
   const { fields, headers, rows, count, total } = question;
   const proposed = Object.fromEntries(fields.map(({ name, value }) => [name, value]));
   const [values, setValues] = useState(proposed);
-  const isChanged = fields.some(({ name, value }) => values[name] !== value);
+  const changes = Object.entries(values).filter(([name, value]) => proposed[name] !== value);
+  const isChanged = changes.length > 0;
   const columns = fields
     .filter(isColumn)
     .map((field) => ({ field, at: Number(field.name.slice(7)) - 1 }));
@@ -36,7 +37,7 @@ export function Question({ open: { run, file, question } }) {
     </select>`;
   };
   const answer = (/** @type {boolean} */ preview) => async () => {
-    await post(`/runs/${run}/answer`, { values, preview });
+    await post(`/runs/${run}/answer`, { values: Object.fromEntries(changes), preview });
     return preview
       ? `Reading ${file} again.`
       : "Later exports like this one will be read the same way.";
@@ -55,7 +56,7 @@ export function Question({ open: { run, file, question } }) {
         </table></div>`
       }
       <div class="fields">
-        ${fields.filter((field) => !isColumn(field)).map((field) => html`<${Labelled} label=${html`<${Message} text=${field.label} />`}>${select(field)}<//>`)}
+        ${fields.filter((field) => !isColumn(field) && field.choices.length > 1).map((field) => html`<${Labelled} label=${html`<${Message} text=${field.label} />`}>${select(field)}<//>`)}
       </div>
       <h3>${isChanged ? "As it was read before your changes" : "As it would be read"}</h3>
       <div class="scroll" tabindex="0" role="group" aria-label="The transactions of ${file}"><table>

@@ -44,6 +44,12 @@ pub enum Meaning {
     Total,
     /// A payment to a credit card.
     Repayment,
+    /// Money that comes into an account, and never goes onto a card.
+    Income,
+    /// In a title or a header, shows that a balance may be a debt.
+    Owed,
+    /// A mark that also names a kind of card.
+    Card,
 }
 
 impl ColumnRole {
@@ -72,7 +78,7 @@ impl ColumnRole {
 }
 
 impl Meaning {
-    pub const NAMES: [(&str, Self); 9] = [
+    pub const NAMES: [(&str, Self); 12] = [
         ("out", Self::Out),
         ("in", Self::In),
         ("booked", Self::Booked),
@@ -82,15 +88,19 @@ impl Meaning {
         ("balance", Self::Balance),
         ("total", Self::Total),
         ("repayment", Self::Repayment),
+        ("income", Self::Income),
+        ("owed", Self::Owed),
+        ("card", Self::Card),
     ];
 }
 
 impl Vocabulary {
     pub(super) fn read(node: &Node) -> Self {
         node.allow(&["headers", "words"]);
-        let roles = &ColumnRole::NAMES[..ColumnRole::Other as usize];
-        let mut headers = lists(node.get("headers"), roles);
-        headers.iter_mut().for_each(|(role, headers)| headers.push(role.name().into()));
+        let mut headers = lists(node.get("headers"), &ColumnRole::NAMES);
+        for (role, headers) in headers.iter_mut().filter(|(role, _)| *role != ColumnRole::Other) {
+            headers.push(role.name().into());
+        }
         Self { headers, words: lists(node.get("words"), &Meaning::NAMES) }
     }
 }

@@ -49,6 +49,15 @@ impl<'a> Choices<'a> {
         self.answer.get(name).map(String::as_str)
     }
 
+    /// Whether some field whose name begins so has that answer.
+    pub fn has_answer(&self, prefix: &str, value: &str) -> bool {
+        self.answer.iter().any(|(name, answer)| name.starts_with(prefix) && answer == value)
+    }
+
+    pub fn has_field(&self, name: &str) -> bool {
+        self.fields.iter().any(|field| field.name == name)
+    }
+
     pub fn is_preview(&self) -> bool {
         self.answered(Question::PREVIEW) == Some("yes")
     }
@@ -115,6 +124,7 @@ impl<'a> Choices<'a> {
             value: value_of(options, chosen).into(),
             choices: options.iter().map(choice).collect(),
             doubt,
+            relies_on: Vec::new(),
         });
     }
 }

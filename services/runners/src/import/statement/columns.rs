@@ -92,14 +92,16 @@ impl Columns {
         self.0.iter().filter(|column| column.role == Role::Other)
     }
 
-    /// Takes the role from any other column.
+    /// Takes the role from any other column, unless several can have it.
     pub fn assign(&mut self, at: usize, role: Role) {
-        self.clear(role);
+        if !is_shared(role) {
+            self.clear(role);
+        }
         self.0[at].role = role;
     }
 
     pub fn clear(&mut self, role: Role) {
-        let holders = self.0.iter_mut().filter(|column| column.role == role && role != Role::Note);
+        let holders = self.0.iter_mut().filter(|column| column.role == role);
         holders.for_each(|column| column.role = Role::Other);
     }
 
@@ -160,6 +162,11 @@ impl Column {
     pub fn has_few_words(&self) -> bool {
         (1..=MOST_WORDS).contains(&self.words.len())
     }
+}
+
+/// Whether any number of columns can have the role.
+pub(super) fn is_shared(role: Role) -> bool {
+    matches!(role, Role::Fee | Role::Note | Role::Other)
 }
 
 /// The rows that have a date.

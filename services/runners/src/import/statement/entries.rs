@@ -9,15 +9,17 @@ use errand_connector::text::excerpt;
 
 use super::balances::oldest_first;
 use super::choices::{Choices, Evidence, Options};
+use super::columns::{Column, Kind};
 use super::ledger::{COUNTING, Ledger, Row};
 use super::signs::{Rule, Signing};
-use super::summaries;
 use super::words::Words;
+use super::{ends, fees, roles, summaries};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Balances {
     OfRow,
     OfDay,
+    BeforeRow,
     /// A row that leaves the balance as it was did not go through.
     Decide,
 }
@@ -25,10 +27,9 @@ enum Balances {
 const BALANCES: &Options<Balances> = &[
     (Balances::OfRow, "of-row", "The balance after that row"),
     (Balances::OfDay, "of-day", "The balance at the end of its day"),
+    (Balances::BeforeRow, "before-row", "The balance before that row"),
     (Balances::Decide, "deciding", "Unchanged if the row did not go through"),
 ];
-const FEES: &Options<bool> =
-    &[(false, "extra", "Charged on top of the amount"), (true, "included", "Part of the amount")];
 
 /// What a row comes to.
 pub(super) struct Entry {
@@ -53,8 +54,11 @@ pub(super) fn read(
 ) -> Reading {
     let mut sense = Balances::OfRow;
     if is_retry || choices.answered("balance").is_some() {
-        let doubt = "Some rows leave the balance as it was.".into();
-        let evidence = Evidence::OneOf(vec![Balances::Decide, Balances::OfDay], doubt);
+        let doubt = "The balances are not those after each row.".into();
+        let mut senses = vec![Balances::Decide, Balances::OfDay];
+        // One step could fit by chance.
+        senses.extend((ledger.rows.len() > 2).then_some(Balances::BeforeRow));
+        let evidence = Evidence::OneOf(senses, doubt);
         sense = choices.choose(("balance", "A row's balance is"), BALANCES, evidence);
     }
     let mut counts = counted(ledger, words, sense, choices);
@@ -63,10 +67,13 @@ pub(super) fn read(
     }
     let mut signing = Signing::new(ledger, words, &counts, choices);
     let mut amounts = signing.amounts(&counts, choices);
-    take_fees(ledger, &counts, &mut amounts, choices);
+    fees::take(ledger, &counts, &mut amounts, choices);
 
     let entry = |(row, amount): (&Row, Option<BigDecimal>)| {
         let balance = match row.label.map(|label| label.meaning) {
+            _ if sense == Balances::BeforeRow && amount.is_some() => {
+                row.balance.as_ref().zip(amount.as_ref()).map(|(before, amount)| before + amount)
+            }
             _ if amount.is_some() || row.amount.is_none() => row.balance.clone(),
             _ if sense == Balances::Decide => row.balance.clone(),
             Some(Meaning::Total) | None => None,
@@ -87,6 +94,7 @@ pub(super) fn read(
     }
     if !ledger.is_standard {
         summaries::leave_out_named(ledger, words, &mut entries, choices);
+        ends::leave_out(ledger, words, &mut entries, choices);
     }
     let may_be_a_debt = signing.may_be_a_debt(&entries);
     Reading { entries, rule: signing.rule, may_be_a_debt }
@@ -98,12 +106,16 @@ fn counted(ledger: &Ledger, words: &Words, sense: Balances, choices: &mut Choice
         // Under a header such as "State", words that are all unknown may be anything.
         let is_known = |word: &String| words.meaning(word).is_some();
         let is_code = |word: &String| word.chars().count() <= 2;
+        let is_said = choices.answered(&roles::field_name(column)) == Some(Role::Status.name());
+        let varies = column.words.len() > 1 || column.filled < ledger.rows.len();
         column.has_few_words()
             && sense != Balances::Decide
-            && (column.words.iter().any(is_known)
-                || (column.words.len() > 1 && !column.words.iter().all(is_code)))
+            && (is_said
+                || column.words.iter().any(is_known)
+                || (varies && (column.words.len() <= 3 || !column.words.iter().all(is_code))))
     });
     let ends_ahead = sense == Balances::OfRow && ends_ahead_of_balance(ledger);
+    let posting = posting_dates(ledger);
     let totals = LazyCell::new(|| totals(ledger));
     let is_total = |row: &Row| {
         totals.get(ledger.text(Role::Type, row)) == row.amount.as_ref().map(|amount| &amount.value)
@@ -119,7 +131,9 @@ fn counted(ledger: &Ledger, words: &Words, sense: Balances, choices: &mut Choice
     let mut counts = |row: &Row| {
         let status = ledger.text(Role::Status, row);
         let meaning = words.meaning(status);
-        if (row.amount.is_none() && row.fee.is_none()) || meaning == Some(Meaning::Void) {
+        if (row.amount.is_none() && row.fees.iter().all(Option::is_none))
+            || meaning == Some(Meaning::Void)
+        {
             return false;
         } else if let Some(label) = row.label {
             let text = ledger.description(row).replace(|c: char| c.is_ascii_digit(), "");
@@ -141,13 +155,25 @@ fn counted(ledger: &Ledger, words: &Words, sense: Balances, choices: &mut Choice
             statuses.is_some() && !status.is_empty() && meaning != Some(Meaning::Booked);
         let with_status = || format!("Rows with the status `{}`", excerpt(status, 60));
         let is_ahead = ends_ahead && row.balance.is_none() && meaning != Some(Meaning::Booked);
-        (!is_ahead || decide("no-balance", "", "Rows with no balance yet", false, "may be pending"))
+        let is_unposted = posting.filter(|column| column.text(&row.line).is_empty());
+        is_unposted.is_none_or(|column| {
+            let rows = format!("Rows with nothing in {}", column.title());
+            decide("unposted", "", &rows, true, "may be pending")
+        }) && (!is_ahead
+            || decide("no-balance", "", "Rows with no balance yet", false, "may be pending"))
             && (row.is_dated
                 || decide("undated", "", "Rows with no date", true, "may be pending, or totals"))
             && (!is_unknown
                 || decide("status-", status, &with_status(), true, "may not have gone through"))
     };
     ledger.rows.iter().map(&mut counts).collect()
+}
+
+/// A further column of dates that most rows fill, where nothing else shows what is booked.
+fn posting_dates(ledger: &Ledger) -> Option<&Column> {
+    let is_mostly_full = |it: &&Column| it.kind == Kind::Date && it.filled * 2 >= ledger.rows.len();
+    let is_open = || ledger.columns.with(Role::Status).is_none() && !ledger.has_running_balance();
+    ledger.columns.free().find(is_mostly_full).filter(|_| !ledger.is_standard && is_open())
 }
 
 /// Whether every row has a balance, but for the newest.
@@ -196,25 +222,5 @@ fn count_by_balance(ledger: &Ledger, counts: &mut [bool]) {
         && states(first)
     {
         counts[first] = false;
-    }
-}
-
-fn take_fees(
-    ledger: &Ledger,
-    counts: &[bool],
-    amounts: &mut [Option<BigDecimal>],
-    choices: &mut Choices,
-) {
-    let fees = ledger.rows.iter().enumerate().filter(|(at, _)| counts[*at]);
-    let fees =
-        fees.filter_map(|(at, row)| Some((at, row.fee.as_ref().filter(|it| !it.is_zero())?)));
-    let fees = Vec::from_iter(fees);
-    let doubt = "The file does not show whether its fees are part of the amounts.";
-    let open = Evidence::OneOf(vec![false, true], doubt.into());
-    let evidence = ledger.includes_fees.map_or(open, Evidence::Sure);
-    if !fees.is_empty() && !choices.choose(("fees", "Fees are"), FEES, evidence) {
-        for (at, fee) in fees {
-            amounts[at] = Some(amounts[at].take().unwrap_or_default() - fee);
-        }
     }
 }

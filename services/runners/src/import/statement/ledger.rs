@@ -8,7 +8,8 @@ use jiff::civil::Date;
 use super::choices::{Choices, Evidence, Options};
 use super::columns::{Column, Columns, dated, holds_number, usual_width};
 use super::conventions::{Amount, Dates, Numbers, Sign};
-use super::table::Table;
+use super::fees::{self, Fees};
+use super::table::{MONEY, Table};
 use super::words::{Label, Words};
 use crate::import::number::is_nothing;
 use crate::import::role::begins_as_total;
@@ -35,8 +36,9 @@ pub(super) struct Ledger {
     pub is_standard: bool,
     /// Whether the amounts come from a column for each direction.
     pub is_paired: bool,
-    /// What a fee's column has beside it: whether the amounts are net of fees, if that shows.
-    pub includes_fees: Option<bool>,
+    pub fees: Vec<Fees>,
+    /// Whether a title or a header speaks of a credit card or of what is owed.
+    pub mentions_debt: bool,
 }
 
 pub(super) struct Row {
@@ -50,8 +52,8 @@ pub(super) struct Row {
     /// Negative, but for a reversal.
     pub debit: Option<BigDecimal>,
     pub credit: Option<BigDecimal>,
-    /// Positive, but for a refund.
-    pub fee: Option<BigDecimal>,
+    /// One for each of the ledger's. Positive, but for a refund.
+    pub fees: Vec<Option<BigDecimal>>,
     pub balance: Option<BigDecimal>,
     pub label: Option<Label>,
 }
@@ -60,8 +62,8 @@ struct Reader<'a> {
     columns: &'a Columns,
     words: &'a Words,
     dates: Dates,
-    /// For each of [`NUMBERS`].
-    numbers: [Option<(&'a Column, Numbers)>; 5],
+    /// The columns with a role among [`NUMBERS`], in that order.
+    numbers: Vec<(&'a Column, Numbers)>,
     /// The most cells that a line may have.
     width: usize,
     is_standard: bool,
@@ -90,7 +92,11 @@ impl Ledger {
         let has = |role| columns.with(role).is_some();
         let is_paired = !has(Role::Amount) || (has(Role::Debit) && has(Role::Credit));
         for column in &columns.0 {
-            orient(&mut rows, column, choices);
+            match column.role {
+                Role::Debit => orient(&mut rows, column, |row| row.debit.as_mut(), choices),
+                Role::Credit => orient(&mut rows, column, |row| row.credit.as_mut(), choices),
+                _ => {}
+            }
         }
         for row in &mut rows {
             let halves = [&row.debit, &row.credit].into_iter().flatten().cloned();
@@ -106,7 +112,14 @@ impl Ledger {
             row.amount =
                 if is_paired { net.or(row.amount.take()) } else { row.amount.take().or(net) };
         }
-        let (includes_fees, is_standard) = (includes_fees(&rows, &columns), reader.is_standard);
+        let is_standard = reader.is_standard;
+        let fees = match reader.numbers.first().filter(|_| !is_standard) {
+            Some((_, numbers)) => fees::find(&mut rows, &columns, *numbers, words, choices),
+            None => Vec::new(),
+        };
+        let titles = asides.iter().flat_map(|line| &line.cells).map(|cell| &cell.text);
+        let mut texts = titles.chain(columns.0.iter().map(|column| &column.header));
+        let mentions_debt = texts.any(|text| words.mentions(Meaning::Owed, text));
         let asides = asides.into_iter().map(|line| line.place).collect();
         let keys = super::transaction::keys(&columns);
         Ok(Self {
@@ -118,7 +131,8 @@ impl Ledger {
             closing,
             is_standard,
             is_paired,
-            includes_fees,
+            fees,
+            mentions_debt,
         })
     }
 
@@ -165,12 +179,12 @@ impl<'a> Reader<'a> {
     ) -> Result<Self, Fault> {
         let date = columns.with(Role::Date).ok_or_else(|| Fault::new("it has no dates"))?;
         let dates = Dates::of(date, columns, &table.rows, settings.date_order, choices);
-        let money = Vec::from_iter(NUMBERS.iter().filter_map(|role| columns.with(*role)));
+        let money = Vec::from_iter(
+            NUMBERS.iter().flat_map(|role| columns.0.iter().filter(move |it| it.role == *role)),
+        );
         let numbers =
             Numbers::of(&money, columns, &table.rows, settings.decimal_separator, choices);
-        let numbers = NUMBERS.map(|role| {
-            money.iter().copied().zip(numbers.iter().copied()).find(|(it, _)| it.role == role)
-        });
+        let numbers = money.into_iter().zip(numbers).collect();
         // Some exports end each row in a separator.
         let width = usual_width(&Vec::from_iter(dated(table))).max(columns.0.len());
         Ok(Self { columns, words, dates, numbers, width, is_standard: table.standard.is_some() })
@@ -218,7 +232,8 @@ impl<'a> Reader<'a> {
     }
 
     fn money_cells<'l>(&self, line: &'l Line) -> impl Iterator<Item = &'l Cell> {
-        self.numbers[..3].iter().flatten().filter_map(|(column, _)| line.cells.get(column.at))
+        let money = self.numbers.iter().filter(|(column, _)| MONEY.contains(&column.role));
+        money.filter_map(|(column, _)| line.cells.get(column.at))
     }
 
     /// Whether a line with no date may be a transaction, rather than a total or a pending one.
@@ -256,7 +271,7 @@ impl<'a> Reader<'a> {
         let mut others = others.iter().filter(|line| self.date(line).is_some()).peekable();
         last.is_text()
             && self.date(last).is_some()
-            && self.numbers.iter().flatten().any(|(column, _)| column.at >= last.cells.len())
+            && self.numbers.iter().any(|(column, _)| column.at >= last.cells.len())
             && others.peek().is_some()
             && others.all(|line| line.cells.len() > last.cells.len())
     }
@@ -286,8 +301,7 @@ impl<'a> Reader<'a> {
     }
 
     fn row(&self, line: Line, date: Date, is_dated: bool) -> Result<Row, Fault> {
-        let read = |index: usize| {
-            let Some((column, numbers)) = self.numbers[index] else { return Ok(None) };
+        let read = |(column, numbers): &(&Column, Numbers)| {
             let cell = line.cells.get(column.at).filter(|cell| !is_nothing(&cell.text));
             let fault = |cell: &Cell| {
                 let problem = "does not hold a number, written as the other rows' are";
@@ -295,20 +309,24 @@ impl<'a> Reader<'a> {
             };
             cell.map(|cell| numbers.read(cell).ok_or_else(|| fault(cell))).transpose()
         };
-        let value = |index| read(index).map(|amount| amount.map(|amount: Amount| amount.value));
-        let (amount, debit, credit, fee) = (read(0)?, value(1)?, value(2)?, value(3)?);
-        let balance = value(4).unwrap_or_default();
+        let with = |role| self.numbers.iter().filter(move |(column, _)| column.role == role);
+        let first = |role| with(role).next().map_or(Ok(None), read);
+        let value = |amount: Option<Amount>| amount.map(|amount| amount.value);
+        let amount = first(Role::Amount)?;
+        let (debit, credit) = (value(first(Role::Debit)?), value(first(Role::Credit)?));
+        let fees = with(Role::Fee).map(|it| read(it).map(value)).collect::<Result<_, _>>()?;
+        let balance = value(first(Role::Balance).unwrap_or_default());
         let texts =
             [Role::Description, Role::Payee, Role::Type].map(|it| self.columns.text(it, &line));
         let label =
             texts.into_iter().filter(|_| !self.is_standard).find_map(|it| self.words.label(it));
         let more = String::new();
-        Ok(Row { line, more, date, is_dated, amount, debit, credit, fee, balance, label })
+        Ok(Row { line, more, date, is_dated, amount, debit, credit, fees, balance, label })
     }
 
     /// The number that follows the one label with that meaning.
     fn balance_among(&self, asides: &[Line], meaning: Meaning) -> Option<BigDecimal> {
-        let (_, numbers) = self.numbers.iter().flatten().next()?;
+        let (_, numbers) = self.numbers.first()?;
         let is_label =
             |it: &Cell| self.words.label(&it.text).is_some_and(|it| it.meaning == meaning);
         let mut found = asides.iter().filter_map(|line| {
@@ -337,13 +355,12 @@ fn is_sum(row: &Row, above: &[Row]) -> bool {
 }
 
 /// Gives most debits, credits or fees their usual sign. The others are reversals.
-fn orient(rows: &mut [Row], column: &Column, choices: &mut Choices) {
-    let part: fn(&mut Row) -> Option<&mut BigDecimal> = match column.role {
-        Role::Debit => |row| row.debit.as_mut(),
-        Role::Credit => |row| row.credit.as_mut(),
-        Role::Fee => |row| row.fee.as_mut(),
-        _ => return,
-    };
+pub(super) fn orient(
+    rows: &mut [Row],
+    column: &Column,
+    part: impl Fn(&mut Row) -> Option<&mut BigDecimal> + Copy,
+    choices: &mut Choices,
+) {
     let (mut positive, mut negative, mut sum) = (0, 0, BigDecimal::zero());
     for value in rows.iter_mut().filter_map(part) {
         positive += usize::from(value.is_positive());
@@ -353,7 +370,11 @@ fn orient(rows: &mut [Row], column: &Column, choices: &mut Choices) {
     let mut is_positive = positive >= negative;
     // Amounts that cancel out give the same total either way.
     if positive == negative && !sum.is_zero() {
-        let (name, title) = (format!("{}-reversals", column.role.name()), column.title());
+        let name = match column.role {
+            Role::Debit | Role::Credit => format!("{}-reversals", column.role.name()),
+            _ => format!("{}-reversals", fees::field_name(column)),
+        };
+        let title = column.title();
         let doubt = format!("As many amounts are negative as positive in {title}.");
         let evidence = Evidence::Ask(sum.is_positive(), doubt);
         is_positive =
@@ -362,23 +383,4 @@ fn orient(rows: &mut [Row], column: &Column, choices: &mut Choices) {
     if is_positive == (column.role == Role::Debit) {
         rows.iter_mut().filter_map(part).for_each(|value| *value = -&*value);
     }
-}
-
-/// Looks for a column of gross or net amounts beside the amounts and fees.
-fn includes_fees(rows: &[Row], columns: &Columns) -> Option<bool> {
-    let charged = Vec::from_iter(rows.iter().filter_map(|row| {
-        Some((&row.line, &row.amount.as_ref()?.value, row.fee.as_ref().filter(|it| !it.is_zero())?))
-    }));
-    let lines = Vec::from_iter(charged.iter().map(|(line, ..)| *line));
-    columns.free().filter(|column| column.is_number()).find_map(|column| {
-        let values = Numbers::roughly(column, &lines);
-        let is = |other: fn(&BigDecimal, &BigDecimal) -> BigDecimal| {
-            values
-                .iter()
-                .zip(&charged)
-                .all(|(it, (_, amount, fee))| *it == Some(other(amount, fee)))
-        };
-        let (is_gross, is_net) = (is(|amount, fee| amount + fee), is(|amount, fee| amount - fee));
-        (is_gross != is_net).then_some(is_gross)
-    })
 }

@@ -1,7 +1,4 @@
 //! Finds the stored record that a row already is, so that exports can overlap.
-//!
-//! Rows are compared with the records themselves, and not by a digest. So a record is still found
-//! after its columns have got other roles, through an answer, the vocabulary or a new release.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -9,20 +6,21 @@ use bigdecimal::BigDecimal;
 use errand_connector::Object;
 use errand_connector::question::{Answer, Question};
 use errand_connector::skill::ColumnRole as Role;
-use errand_connector::text::{digest, excerpt, plain};
+use errand_connector::text::{digest, excerpt};
 use jiff::ToSpan;
 use jiff::civil::Date;
 
 use super::Statement;
 use super::balances::adjoin;
 use super::choices::{Choices, Evidence, Options};
-use super::columns::{Column, Kind};
 use super::conventions::Sign;
-use super::transaction::{Transaction, is_keyed_by_role, own_key};
+use super::stored::{Stored, tidy};
+use super::transaction::Transaction;
+use super::twins::{self, Twin};
 
 /// How far a bank may move a transaction's date from one export to the next.
 const MOST_DAYS_MOVED: i32 = 7;
-const SAMENESS: &Options<bool> =
+pub(super) const SAMENESS: &Options<bool> =
     &[(true, "same", "The same transaction"), (false, "another", "Another transaction")];
 const REMOVAL: &Options<bool> =
     &[(false, "keep", "Keep it: it went through"), (true, "remove", "Remove it: it was undone")];
@@ -30,19 +28,14 @@ const REMOVAL: &Options<bool> =
 /// What to do to the records.
 #[derive(Default)]
 pub(super) struct Plan {
-    /// One for each row. `None` if it is left out.
+    /// One for each row. `None` if it is left out, or its record is to stay as it is.
     pub keys: Vec<Option<String>>,
     /// Records that were stored with a wrong sign or fee, or that are no transactions.
     pub removals: Vec<String>,
 }
 
-struct Stored {
-    key: String,
-    fields: Object,
-}
-
 /// The stored records that no row has taken yet, by date and amount.
-struct Unclaimed(HashMap<(String, BigDecimal), Vec<Stored>>);
+pub(super) struct Unclaimed(pub HashMap<(String, BigDecimal), Vec<Stored>>);
 
 /// The days on which a row's record may be stored.
 pub(super) fn days_around(date: Date) -> impl Iterator<Item = Date> {
@@ -80,14 +73,32 @@ pub(super) fn plan(
     for (row, _) in rows.iter().zip(&keys).filter(|(_, key)| key.is_none()) {
         removals.extend(row.amount().and_then(|_| unclaimed.take_misread(row)));
     }
-    let (mut rest, unanswered) = (keys.iter_mut().zip(own), Answer::new());
+    let file = digest(own.concat());
+    let (mut start, unanswered) = (0, Answer::new());
     for statement in statements {
         let mut choices = Choices::new(answers.get(&statement.layout).unwrap_or(&unanswered));
-        for (row, (key, own)) in statement.transactions().zip(&mut rest) {
+        let part = start..start + statement.entries.len();
+        start = part.end;
+        for at in part.clone() {
+            let (row, key) = (&rows[at], &mut keys[at]);
             if row.amount().is_none() {
-                removals.extend(key.take().or_else(|| unclaimed.take_undone(&row, &mut choices)));
+                removals.extend(key.take().or_else(|| unclaimed.take_undone(row, &mut choices)));
             } else if key.is_none() {
-                *key = unclaimed.take_changed(&row, &mut choices).or(Some(own));
+                *key = unclaimed.take_changed(row, &mut choices);
+            }
+        }
+        let found = twins::find(
+            &rows[part.clone()],
+            &keys[part.clone()],
+            &mut unclaimed,
+            &file,
+            &mut choices,
+        );
+        for (at, twin) in part.zip(found).filter(|(at, _)| rows[*at].amount().is_some()) {
+            match twin {
+                Some(Twin::Edited(key)) => keys[at] = Some(key),
+                Some(Twin::OtherLayout) => {}
+                None => keys[at] = keys[at].take().or_else(|| Some(own[at].clone())),
             }
         }
         if choices.needs_answer() {
@@ -181,8 +192,8 @@ impl Unclaimed {
     /// This export may as well be the older one, from when the row was pending.
     fn take_undone(&mut self, row: &Transaction, choices: &mut Choices) -> Option<String> {
         let status = Some(tidy(row.text(Role::Status))).filter(|status| !status.is_empty())?;
-        let (written, fee) = (&row.row.amount.as_ref()?.value, row.row.fee.clone());
-        let fee = fee.unwrap_or_default();
+        let written = &row.row.amount.as_ref()?.value;
+        let fee: BigDecimal = row.row.fees.iter().flatten().sum();
         let amounts = [written.clone(), -written, written - &fee, -written - &fee];
         let key = amounts.iter().find_map(|it| self.take(row, it, |it| !it.has(&status)))?;
         let status = excerpt(&status, 60);
@@ -209,103 +220,5 @@ impl Unclaimed {
         let is_lettered = written.sign == Sign::Letters;
         let amounts = [Some(written.value.clone()), is_lettered.then(|| -&written.value)];
         amounts.iter().flatten().find_map(|amount| self.take(row, amount, is_misread))
-    }
-}
-
-impl Stored {
-    /// Whether an import with no `statement` stored it.
-    fn is_from_plain_table(&self) -> bool {
-        self.key.contains('#')
-    }
-
-    fn text(&self, key: &str) -> Option<String> {
-        self.fields.get(key).map(|value| plain(value).into_owned())
-    }
-
-    fn has(&self, text: &str) -> bool {
-        self.fields.values().any(|value| tidy(&plain(value)) == text)
-    }
-
-    /// Whether nothing that the bank wrote tells it from a row of the same date and amount.
-    fn is(&self, row: &Transaction) -> bool {
-        let columns = &row.ledger.columns;
-        if let Some(has_id) = self.has_id_of(row) {
-            // A plain table's import went by the id alone.
-            return has_id && (self.is_from_plain_table() || self.has_text_of(row));
-        }
-        // Only the minutes are the same in every time zone and spelling.
-        let minutes =
-            |time: &str| time.split(':').nth(1).and_then(|it| it.get(..2)).map(str::to_owned);
-        let times = row.time().zip(self.text("time"));
-        let is_described = columns.with(Role::Description).or(columns.with(Role::Payee)).is_some();
-        times.is_none_or(|(time, own)| minutes(time) == minutes(&own))
-            && (is_described || row.row.more.is_empty() || self.has(&tidy(&row.row.more)))
-            && columns.0.iter().filter(|it| identifies(it)).all(|it| self.agrees(it, row))
-    }
-
-    /// `None` unless both have an id.
-    fn has_id_of(&self, row: &Transaction) -> Option<bool> {
-        let (id, own) = (tidy(row.text(Role::Id)), tidy(&self.text("id")?));
-        let account = row.ledger.columns.with(Role::Account);
-        (!id.is_empty() && !own.is_empty())
-            .then(|| id == own && account.is_none_or(|it| self.agrees(it, row)))
-    }
-
-    fn has_text_of(&self, row: &Transaction) -> bool {
-        let texts = [Role::Description, Role::Payee].map(|role| row.ledger.columns.with(role));
-        texts.into_iter().flatten().all(|column| self.agrees(column, row))
-    }
-
-    fn agrees(&self, column: &Column, row: &Transaction) -> bool {
-        let (ledger, text) = (row.ledger, tidy(column.text(&row.row.line)));
-        let key = &ledger.keys[column.at];
-        if !is_keyed_by_role(column.role) {
-            return self.text(key).is_none_or(|own| tidy(&own) == text);
-        }
-        // The column may have had no role when the record was stored.
-        let header = own_key(column);
-        let is_taken =
-            ledger.keys.contains(&header) || Role::NAMES.iter().any(|(it, _)| *it == header);
-        if let Some(own) = self.text(&header).filter(|_| !is_taken) {
-            return tidy(&own) == text;
-        }
-        // Or the role may have been another column's.
-        let is_description = column.role == Role::Description
-            || (column.role == Role::Payee && ledger.columns.with(Role::Description).is_none());
-        let Some(own) = self.text(if is_description { "description" } else { key }) else {
-            return true;
-        };
-        let (own, whole) = (tidy(&own), tidy(&ledger.description(row.row)));
-        if is_description && own == whole {
-            return true;
-        }
-        // A plain table's import kept only a description's first line.
-        let may_be_cut = !is_description || row.row.more.is_empty() || self.is_from_plain_table();
-        let is_in_row = own.is_empty() || row.row.line.cells.iter().any(|it| tidy(&it.text) == own);
-        may_be_cut && is_in_row && (text.is_empty() || self.has(&text))
-    }
-}
-
-/// Whether it holds the bank's own text or id, which is the same in every export.
-fn identifies(column: &Column) -> bool {
-    match column.role {
-        Role::Description
-        | Role::Payee
-        | Role::Type
-        | Role::Id
-        | Role::Currency
-        | Role::Account => true,
-        Role::Other => matches!(column.kind, Kind::Text | Kind::Digits | Kind::Empty),
-        _ => false,
-    }
-}
-
-/// Without what a spreadsheet changes when it saves a file: spacing, and zeros before digits.
-fn tidy(text: &str) -> String {
-    let text = Vec::from_iter(text.split_whitespace()).join(" ");
-    if text.bytes().all(|byte| byte.is_ascii_digit()) {
-        text.trim_start_matches('0').into()
-    } else {
-        text
     }
 }

@@ -5,23 +5,30 @@
 //! a question, and is never guessed.
 
 mod balances;
+mod cards;
 mod choices;
 mod columns;
 mod conventions;
+mod ends;
 mod entries;
+mod fees;
 mod formats;
 mod ledger;
 mod matching;
 mod question;
 mod roles;
 mod run;
+mod sample;
 mod settle;
 mod signs;
+mod stored;
 mod summaries;
 mod table;
 #[cfg(test)]
 mod tests;
 mod transaction;
+mod twins;
+mod unassigned;
 mod words;
 
 use std::collections::BTreeMap;

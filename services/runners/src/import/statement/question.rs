@@ -2,10 +2,13 @@
 
 use bigdecimal::BigDecimal;
 use errand_connector::question::{Question, QuestionRow};
+use errand_connector::skill::ColumnRole as Role;
 use errand_connector::text::excerpt;
 
 use super::Statement;
 use super::choices::Choices;
+use super::roles::field_name;
+use super::signs;
 use super::transaction::Transaction;
 
 const SHOWN_ROWS: usize = 8;
@@ -24,6 +27,7 @@ impl Statement {
         };
         let amounts = || self.entries.iter().filter_map(|entry| entry.amount.as_ref());
         let mut fields = choices.fields;
+        fields.iter_mut().for_each(|field| field.relies_on = self.grounds(&field.name));
         if fields.len() > MOST_FIELDS {
             fields.sort_by_key(|field| field.doubt.is_none());
             fields.truncate(MOST_FIELDS);
@@ -36,5 +40,18 @@ impl Statement {
             total: amounts().sum::<BigDecimal>().to_plain_string(),
             fields,
         }
+    }
+
+    /// The fields that give an answer its meaning: "reversed" is said of certain columns.
+    fn grounds(&self, name: &str) -> Vec<String> {
+        let is_sign = name == signs::FIELD || name.starts_with(signs::MARK_FIELD);
+        let roles: &[Role] = match () {
+            _ if is_sign => &[Role::Amount, Role::Debit, Role::Credit, Role::Type],
+            _ if name.starts_with("status-") => &[Role::Status],
+            _ => &[],
+        };
+        let columns = self.ledger.columns.0.iter().filter(|column| roles.contains(&column.role));
+        let form = (name == signs::FIELD).then(|| signs::FORM_FIELD.into());
+        columns.map(field_name).chain(form).collect()
     }
 }

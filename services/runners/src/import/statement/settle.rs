@@ -122,7 +122,9 @@ fn agree(trials: Vec<Trial<'_>>) -> Option<Trial<'_>> {
             theirs.any(|other| other.name == field.name && other.value != field.value);
         let is_presumed =
             first.choices.presumed.contains(&field.name) && first.reading.rule == Rule::AsWritten;
-        if field.name == signs::FIELD && first.reading.may_be_a_debt {
+        let is_mark = field.name.starts_with(signs::MARK_FIELD);
+        let is_sign = field.name == signs::FIELD || (is_mark && first.reading.rule == Rule::ByMark);
+        if is_sign && first.reading.may_be_a_debt {
             let doubt = "The rows add up, but the signs are the wrong way round if the balance is what is owed.";
             field.doubt = Some(doubt.into());
         } else if is_presumed || !is_disputed {
@@ -159,6 +161,7 @@ fn accept(doubt: &str, is_useless: bool, digest: &str, choices: &mut Choices) ->
         value: answered.unwrap_or(&options[usize::from(is_useless)]).value.clone(),
         doubt: (!is_accepted || choices.is_preview()).then(|| doubt.into()),
         choices: options,
+        relies_on: Vec::new(),
     });
     is_accepted
 }

@@ -7,6 +7,7 @@ use errand_connector::skill::ColumnRole as Role;
 use errand_connector::text::excerpt;
 
 use super::balances::oldest_first;
+use super::cards::{Flows, Marks};
 use super::choices::{Choices, Evidence, Options};
 use super::conventions::{Amount, Sign};
 use super::entries::Entry;
@@ -16,7 +17,7 @@ use super::words::Words;
 pub(super) const FIELD: &str = "signs";
 pub(super) const MARK_FIELD: &str = "mark-";
 /// Has one choice, and is there so that an answer says what it was given for.
-const FORM_FIELD: &str = "written";
+pub(super) const FORM_FIELD: &str = "written";
 /// So few that every mix of their signs can be tried against the balances.
 const FEW_ROWS: usize = 7;
 
@@ -47,6 +48,7 @@ pub(super) struct Signing<'a> {
     words: &'a Words,
     pub rule: Rule,
     tally: Tally,
+    marks: Marks,
     /// Whether each mark, or else each description, means money out.
     ways: HashMap<String, bool>,
 }
@@ -90,8 +92,9 @@ impl<'a> Signing<'a> {
                 None => &mut tally.unknown_marks,
             } += 1;
         }
+        let marks = Marks::of(ledger, words);
         let mut signing =
-            Self { ledger, words, rule: Rule::AsWritten, tally, ways: HashMap::new() };
+            Self { ledger, words, rule: Rule::AsWritten, tally, marks, ways: HashMap::new() };
         let has = |role| ledger.columns.with(role).is_some();
         let applies = |option: &&(Rule, &str, &str)| match option.0 {
             Rule::ByMark => has(Role::Type),
@@ -116,6 +119,7 @@ impl<'a> Signing<'a> {
             return choices.choose(field, rules, evidence);
         }
         let form = match self.tally.minus {
+            0 if self.marks != Marks::Trusted => ((), "marked", "Beside a column of marks"),
             0 => ((), "unsigned", "With no minus"),
             minus if minus < self.tally.plain => ((), "positive", "Mostly positive"),
             _ => ((), "negative", "Negative at least as often as positive"),
@@ -137,22 +141,26 @@ impl<'a> Signing<'a> {
         let (ledger, tally) = (self.ledger, &self.tally);
         let [[in_positive, in_negative], [out_positive, out_negative]] = tally.marked;
         let positive = tally.plain + tally.plus + tally.credit_letters;
+        let written = amounts(ledger, counts).map(|(row, amount)| (row, &amount.value));
+        let flows = || Flows::new(ledger, self.words, written);
         if ledger.is_paired {
-            let debit = ledger.columns.with(Role::Debit);
-            let is_named = |role| {
-                let header = ledger.columns.with(role).map(|column| column.header.clone());
-                !self.words.named(role, header.as_slice()).is_empty()
-            };
-            if is_named(Role::Debit)
-                || is_named(Role::Credit)
-                || debit.is_some_and(|it| it.has_minus)
-            {
+            let has_minus = ledger.columns.with(Role::Debit).is_some_and(|it| it.has_minus);
+            if self.has_named_pair() || (has_minus && !flows().could_be_reversed()) {
                 return Sure(AsWritten);
             }
             let doubt = "Two columns have amounts, and nothing says which is money out.";
             return OneOf(vec![AsWritten, Reversed], doubt.into());
         } else if ledger.is_standard && (tally.minus > 0 || out_positive == 0) {
             return Sure(AsWritten);
+        }
+        if self.marks != Marks::Trusted && (tally.minus == 0 || out_positive > out_negative) {
+            let title = ledger.columns.with(Role::Type).map(|it| it.title()).unwrap_or_default();
+            let doubt =
+                format!("The words in {title} may name kinds of card, not money in and out.");
+            return match self.marks {
+                Marks::LikelyCards => OneOf(vec![Reversed, ByMark, AsWritten], doubt),
+                _ => OneOf(vec![ByMark, Reversed, AsWritten], doubt),
+            };
         }
         let is_marked = tally.unknown_marks == 0
             && tally.marked != [[0; 2]; 2]
@@ -181,40 +189,41 @@ impl<'a> Signing<'a> {
         // A word on amounts of both signs, such as a card's `Credit`, tells nothing about either.
         let agrees =
             out_negative > out_positive || (in_positive > 0 && in_negative + out_positive == 0);
-        let written = amounts(ledger, counts).map(|(row, amount)| (row, &amount.value));
-        let is_like_a_card = self.is_like_a_card(written);
+        let flows = flows();
+        let is_like_a_card = flows.are_repayments();
         let doubt = "Spending may be written as positive here, as some cards and banks do.".into();
         match () {
             _ if agrees && (!is_like_a_card || out_negative > 0) => Sure(AsWritten),
             _ if is_like_a_card || out_positive > 0 => OneOf(vec![Reversed, AsWritten], doubt),
-            _ if tally.plain > tally.minus => OneOf(vec![AsWritten, Reversed], doubt),
+            _ if tally.plain > 0 && flows.is_mostly_income() => {
+                OneOf(vec![AsWritten, Reversed], doubt)
+            }
+            _ if flows.could_be_reversed() => OneOf(vec![AsWritten, Reversed], doubt),
             _ if ledger.has_balances() => Presumably(vec![AsWritten, Reversed], doubt),
             _ => Sure(AsWritten),
         }
     }
 
-    /// Whether what seems to go out is mostly repayments, which in truth come in.
-    fn is_like_a_card<'r>(&self, rows: impl Iterator<Item = (&'r Row, &'r BigDecimal)>) -> bool {
-        let (mut out, mut repayments) = (0, 0);
-        for (row, _) in rows.filter(|(_, amount)| amount.is_negative()) {
-            out += 1;
-            repayments += usize::from(self.words.is_repayment(&self.ledger.description(row)));
-        }
-        repayments * 2 > out
+    fn has_named_pair(&self) -> bool {
+        let columns = [Role::Debit, Role::Credit].map(|role| self.ledger.columns.with(role));
+        columns.into_iter().flatten().any(|column| self.words.names(column.role, &column.header))
     }
 
     /// A card's balance can be what is owed, and then it bears out the wrong signs.
     pub fn may_be_a_debt(&self, entries: &[Entry]) -> bool {
+        if self.rule == Rule::ByMark && self.tally.unknown_marks == 0 {
+            return false;
+        }
         let rows = self.ledger.rows.iter().zip(entries);
         let rows = rows.filter_map(|(row, entry)| Some((row, entry.amount.as_ref()?)));
-        let count = |test: fn(&BigDecimal) -> bool| rows.clone().filter(|it| test(it.1)).count();
-        let (out, into) = (count(BigDecimal::is_negative), count(BigDecimal::is_positive));
-        let is_like_a_card = || self.is_like_a_card(rows.clone());
-        match self.rule {
-            _ if self.ledger.is_paired => is_like_a_card(),
-            Rule::Reversed => into >= out,
-            _ => into > out || is_like_a_card(),
-        }
+        let flows = Flows::new(self.ledger, self.words, rows);
+        flows.is_mostly_income() || flows.are_repayments() || flows.could_be_reversed()
+    }
+
+    /// What the row's mark says, unless it may name a kind of card.
+    fn trusted_mark(&self, row: &Row) -> Option<bool> {
+        let way = self.words.goes_out(self.ledger.text(Role::Type, row));
+        way.filter(|_| self.marks == Marks::Trusted)
     }
 
     /// The direction of the marks, if the file has marks for only one.
@@ -233,7 +242,7 @@ impl<'a> Signing<'a> {
                 _ if value.is_zero() || amount.sign == Sign::Letters => false,
                 Rule::AsWritten => false,
                 Rule::Reversed => {
-                    let is_in = self.words.goes_out(ledger.text(Role::Type, row)) == Some(false);
+                    let is_in = self.trusted_mark(row) == Some(false);
                     ledger.is_paired
                         || self.tally.minus > 0
                         || !(amount.sign == Sign::Plus || is_in)
@@ -313,7 +322,7 @@ impl<'a> Signing<'a> {
     fn first_step(&mut self, row: &Row, choices: &mut Choices) -> bool {
         let mark = self.ledger.text(Role::Type, row);
         let opens = row.amount.as_ref().map(|amount| &amount.value) == row.balance.as_ref();
-        let known = self.ways.get(&mark.to_lowercase()).copied().or(self.words.goes_out(mark));
+        let known = self.ways.get(&mark.to_lowercase()).copied().or(self.trusted_mark(row));
         if let Some(is_out) = known.or(opens.then_some(self.rule == Rule::ByDebt)) {
             return is_out;
         }

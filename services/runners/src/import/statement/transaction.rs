@@ -70,8 +70,11 @@ impl<'s> Transaction<'s> {
                 _ if is_optional && text.is_empty() => continue,
                 Role::Debit => number(row.debit.as_ref()),
                 Role::Credit => number(row.credit.as_ref()),
-                Role::Fee => number(row.fee.as_ref()),
-                Role::Balance => number(row.balance.as_ref()),
+                Role::Fee => {
+                    let index = ledger.fees.iter().position(|fees| fees.at == column.at);
+                    number(index.and_then(|index| row.fees[index].as_ref()))
+                }
+                Role::Balance => number(self.balance().or(row.balance.as_ref())),
                 _ => text.into(),
             };
             record.insert(key.clone(), value);
@@ -87,7 +90,8 @@ pub(super) fn keys(columns: &Columns) -> Vec<String> {
     let roles = Role::NAMES.iter().filter(|(_, role)| is_keyed_by_role(*role));
     let mut taken: HashSet<String> = roles.map(|(name, _)| (*name).into()).collect();
     let key = |column: &Column| {
-        if is_keyed_by_role(column.role) {
+        let is_first = columns.with(column.role).is_some_and(|first| first.at == column.at);
+        if is_keyed_by_role(column.role) && is_first {
             return column.role.name().into();
         }
         let own = own_key(column);

@@ -11,7 +11,8 @@ pub(super) struct Words {
     meanings: HashMap<String, Meaning>,
     /// The labels of balances that are several words long, and so are known by their start too.
     phrases: Vec<(String, Meaning)>,
-    repayments: Vec<String>,
+    /// The lists whose words can be part of a longer text, or have another meaning as well.
+    hints: Vec<(Meaning, Vec<String>)>,
 }
 
 /// A text that calls its row a balance or a total.
@@ -24,14 +25,20 @@ pub(super) struct Label {
 
 impl Words {
     pub fn new(vocabulary: &Vocabulary) -> Self {
-        let (meanings, phrases, repayments) = Default::default();
-        let mut all = Self { headers: vocabulary.headers.clone(), meanings, phrases, repayments };
+        let (meanings, phrases, hints) = Default::default();
+        let mut all = Self { headers: vocabulary.headers.clone(), meanings, phrases, hints };
         for (meaning, words) in &vocabulary.words {
+            let form = match meaning {
+                Meaning::Repayment => Some(letters as fn(&str) -> String),
+                Meaning::Income | Meaning::Owed | Meaning::Card => Some(spaced as _),
+                _ => None,
+            };
+            if let Some(form) = form {
+                all.hints.push((*meaning, words.iter().map(|word| form(word)).collect()));
+                continue;
+            }
             for word in words {
-                if *meaning == Meaning::Repayment {
-                    all.repayments.push(letters(word));
-                    continue;
-                } else if is_label(*meaning) && word.contains(' ') {
+                if is_label(*meaning) && word.contains(' ') {
                     all.phrases.push((letters(word), *meaning));
                 }
                 all.meanings.insert(letters(word), *meaning);
@@ -44,6 +51,10 @@ impl Words {
     pub fn named(&self, role: ColumnRole, names: &[String]) -> Vec<usize> {
         let headers = self.headers.iter().find(|(known, _)| *known == role);
         headers.map(|(_, headers)| positions(headers, names)).unwrap_or_default()
+    }
+
+    pub fn names(&self, role: ColumnRole, header: &str) -> bool {
+        !self.named(role, &[header.into()]).is_empty()
     }
 
     pub fn meaning(&self, text: &str) -> Option<Meaning> {
@@ -80,9 +91,21 @@ impl Words {
             || words.windows(2).any(|pair| self.is_void(&pair.concat()))
     }
 
-    pub fn is_repayment(&self, text: &str) -> bool {
-        let text = letters(text);
-        self.repayments.iter().any(|words| text.contains(words))
+    /// Whether the text has a word or a phrase of `repayment`, `income`, `owed` or `card`.
+    pub fn mentions(&self, meaning: Meaning, text: &str) -> bool {
+        let text = if meaning == Meaning::Repayment { letters(text) } else { spaced(text) };
+        let lists = self.hints.iter().filter(|(known, _)| *known == meaning);
+        lists.flat_map(|(_, words)| words).any(|words| text.contains(words))
+    }
+
+    /// Whether the text has a word such as "withdrawal", or else such as "deposit". "Debit" does
+    /// not count, since a direct debit may be what repays a card.
+    pub fn mentions_way(&self, is_out: bool, text: &str) -> bool {
+        split(text).any(|word| {
+            word.chars().count() > 4
+                && self.goes_out(word) == Some(is_out)
+                && !self.mentions(Meaning::Card, word)
+        })
     }
 }
 
@@ -94,8 +117,13 @@ fn is_label(meaning: Meaning) -> bool {
     matches!(meaning, Meaning::Opening | Meaning::Closing | Meaning::Balance | Meaning::Total)
 }
 
+/// Its words in lower case, each between spaces, so that only whole words are found in it.
+fn spaced(text: &str) -> String {
+    format!(" {} ", Vec::from_iter(split(text)).join(" ").to_lowercase())
+}
+
 /// So that `S A L D O` and `Saldo 31.03.` are both `saldo`. A mark such as `-` stays itself.
-fn letters(text: &str) -> String {
+pub(super) fn letters(text: &str) -> String {
     let letters = text.chars().filter(|c| c.is_alphabetic()).flat_map(char::to_lowercase);
     Some(String::from_iter(letters)).filter(|all| !all.is_empty()).unwrap_or_else(|| text.into())
 }
