@@ -54,7 +54,7 @@ impl<'a> Flows<'a> {
                 true => {
                     self.words.mentions_way(true, text) && !self.words.mentions_way(false, text)
                 }
-                false => self.words.mentions(Meaning::Income, text),
+                false => self.words.is_income(text),
             };
             let roles = [Role::Type, Role::Description, Role::Payee];
             rows.iter()

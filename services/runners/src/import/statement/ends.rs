@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bigdecimal::{BigDecimal, Signed, Zero};
+use errand_connector::date::is_date;
 use errand_connector::skill::{ColumnRole as Role, Meaning};
 use errand_connector::text::excerpt;
 
@@ -17,6 +18,7 @@ const FIRST: &str = "first-";
 const LAST: &str = "last-";
 /// In words. A longer text describes a payment.
 const LONGEST_LABEL: usize = 5;
+const SHORTEST_REFERENCE: usize = 7;
 
 struct Ends<'a> {
     ledger: &'a Ledger,
@@ -87,7 +89,7 @@ impl Ends<'_> {
             }
         }
         let suspects = found.iter().filter(|at| self.may_be_balance(**at, &found));
-        suspects.map(|at| (FIRST, *at, self.has_more(*at) && !self.has_gap(*at))).collect()
+        suspects.map(|at| (FIRST, *at, rows[*at].balance.is_some() && !self.has_gap(*at))).collect()
     }
 
     /// The ends that have no more than a date, a text and an amount, and are unlike spending.
@@ -107,13 +109,16 @@ impl Ends<'_> {
                 && (is_positive || self.has_gap(*at))
                 && self.may_be_balance(*at, &BTreeSet::new())
                 && !self.has_details(*at)
+                && !self.has_reference(*at)
+                && (self.further_texts(*at) < 2 || self.has_gap(*at))
                 && split(&text).filter(|word| word.chars().count() > 2).count() <= LONGEST_LABEL
                 && !self.words.mentions_way(false, &self.ledger.description(row))
                 && !self.words.mentions(Meaning::Repayment, &text)
         };
         let ends = [(FIRST, first, &self.ledger.opening), (LAST, last, &self.ledger.closing)];
         let ends = ends.into_iter().filter(|_| !choices.has_field("ends")).filter(is_suspect);
-        ends.map(|(prefix, at, _)| (prefix, at, self.has_more(at) || !self.has_gap(at))).collect()
+        ends.map(|(prefix, at, _)| (prefix, at, self.further_texts(at) > 0 || !self.has_gap(at)))
+            .collect()
     }
 
     /// Whether it counts, and reads neither like income nor like a row that is not among `ends`.
@@ -127,7 +132,7 @@ impl Ends<'_> {
         let is_alike = |other: &usize| !ends.contains(other) && letters(&describe(*other)) == own;
         self.entries[at].amount.is_some()
             && self.ledger.rows[at].label.is_none()
-            && !self.words.mentions(Meaning::Income, &describe(at))
+            && !self.words.is_income(&self.ledger.description(&self.ledger.rows[at]))
             && (own.is_empty()
                 || self.words.goes_out(&own).is_some()
                 || !self.others(at).any(|other| is_alike(&other)))
@@ -170,11 +175,22 @@ impl Ends<'_> {
         })
     }
 
-    /// Whether it has any text beside its description.
-    fn has_more(&self, at: usize) -> bool {
+    /// How many texts it has beside its description and its mark.
+    fn further_texts(&self, at: usize) -> usize {
         let row = &self.ledger.rows[at];
         let description = self.ledger.description(row);
-        self.details().any(|column| !description.starts_with(column.text(&row.line)))
+        let texts = self.details().map(|column| column.text(&row.line));
+        texts.filter(|it| !description.starts_with(it) && self.words.goes_out(it).is_none()).count()
+    }
+
+    /// Whether its description has a long number, as another row's has.
+    fn has_reference(&self, at: usize) -> bool {
+        let has = |at: usize| {
+            let text = self.ledger.description(&self.ledger.rows[at]);
+            let mut numbers = text.split(|c: char| !c.is_ascii_digit());
+            numbers.any(|digits| digits.len() >= SHORTEST_REFERENCE && !is_date(digits))
+        };
+        has(at) && self.others(at).any(has)
     }
 
     /// Whether it lacks something that all the other rows have.

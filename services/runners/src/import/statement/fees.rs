@@ -61,6 +61,7 @@ pub(super) fn find(
         } else if choices.answered(&roles::field_name(column)).is_none()
             && !unassigned::has_known_header(column, words)
             && !words.is_void(&column.header)
+            && !holds_references(column, columns)
             && !is_foreign(rows, column, columns)
             && let Some(is_likely) = likelihood(rows, column, &values)
         {
@@ -87,6 +88,15 @@ fn includes(rows: &[Row], fees: &[usize], others: &[Option<BigDecimal>]) -> Opti
     let is_gross = charged.iter().all(|(amount, fee, other)| **other == Some(*amount + fee));
     let is_net = charged.iter().all(|(amount, fee, other)| **other == Some(*amount - fee));
     (is_gross != is_net).then_some(is_gross)
+}
+
+/// `REF7` reads as a sum in the currency REF, but beside amounts with no currency it is none.
+fn holds_references(column: &Column, columns: &Columns) -> bool {
+    let is_code = |word: &String| {
+        word.starts_with(char::is_alphabetic) && word.chars().all(char::is_alphanumeric)
+    };
+    column.words.iter().all(is_code)
+        && !columns.with(Role::Amount).is_some_and(|it| it.words.iter().any(is_code))
 }
 
 /// Whether a column beside it gives its values another currency than the account's.

@@ -92,7 +92,12 @@ impl<'a> Signing<'a> {
                 None => &mut tally.unknown_marks,
             } += 1;
         }
-        let marks = Marks::of(ledger, words);
+        // Kinds of card would not follow the signs so exactly.
+        let follows_signs = matches!(
+            tally.marked.map(|signs| signs.map(|count| count > 0)),
+            [[false, true], [true, false]] | [[true, false], [false, true]]
+        );
+        let marks = if follows_signs { Marks::Trusted } else { Marks::of(ledger, words) };
         let mut signing =
             Self { ledger, words, rule: Rule::AsWritten, tally, marks, ways: HashMap::new() };
         let has = |role| ledger.columns.with(role).is_some();
@@ -198,6 +203,8 @@ impl<'a> Signing<'a> {
             _ if tally.plain > 0 && flows.is_mostly_income() => {
                 OneOf(vec![AsWritten, Reversed], doubt)
             }
+            // With no debt for it to add to, a written plus is money in.
+            _ if tally.plain == 0 && tally.plus > 0 && !ledger.has_balances() => Sure(AsWritten),
             _ if flows.could_be_reversed() => OneOf(vec![AsWritten, Reversed], doubt),
             _ if ledger.has_balances() => Presumably(vec![AsWritten, Reversed], doubt),
             _ => Sure(AsWritten),

@@ -73,7 +73,9 @@ impl Unassigned<'_> {
 
     fn could_hold_statuses(&self, column: &Column) -> bool {
         let could_be_status = |word: &String| {
-            split(word).count() <= LONGEST_STATUS && !word.contains(char::is_numeric)
+            split(word).count() <= LONGEST_STATUS
+                && !word.contains(char::is_numeric)
+                && (word.chars().count() < 3 || self.words.goes_out(word).is_none())
         };
         let texts = || self.rows.iter().map(|row| column.text(row)).filter(|it| !it.is_empty());
         // As "Member Name" and "Expense Category" do.

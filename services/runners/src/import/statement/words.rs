@@ -98,6 +98,12 @@ impl Words {
         lists.flat_map(|(_, words)| words).any(|words| text.contains(words))
     }
 
+    /// Whether it mentions income, or is no more than a word such as "Deposit".
+    pub fn is_income(&self, text: &str) -> bool {
+        self.mentions(Meaning::Income, text)
+            || (split(text).nth(1).is_none() && self.mentions_way(false, text))
+    }
+
     /// Whether the text has a word such as "withdrawal", or else such as "deposit". "Debit" does
     /// not count, since a direct debit may be what repays a card.
     pub fn mentions_way(&self, is_out: bool, text: &str) -> bool {

@@ -57,7 +57,7 @@ fn an_oldest_row_that_starts_the_balance_from_nothing_is_asked_about() {
     const ROWS: &str = "-5.00 -1.00 -2.00";
     let (left_out, counted) = (format!("? first-alku > {ROWS}"), format!("100.00 {ROWS}"));
     check_answered(&[
-        (&file("@1,Alku,100.00,100.00"), "", &left_out),
+        (&file("@1,Alku,100.00,100.00"), "first-alku=leave-out", &left_out),
         (&file("@1,Alku,100.00,"), "", &left_out),
         (
             &file("@1,Lahja,100.00,100.00"),
@@ -68,12 +68,12 @@ fn an_oldest_row_that_starts_the_balance_from_nothing_is_asked_about() {
         (&file("@1,Opening balance,,0.00 / @1,Lahja,100.00,100.00"), "", &counted),
         (
             "Date,Text,Debit,Credit,Balance / @2,A,5.00,,-105.00 / @1,Alku,100.00,,-100.00",
-            "",
+            "first-alku=leave-out",
             "? first-alku > -5.00",
         ),
         (
             "Date,Text,Debit,Credit,Currency,Balance / @1,A,5.00,,EUR,95.00 / @2,Alku,,9.00,USD,9.00 / @3,B,1.00,,EUR,94.00",
-            "",
+            "first-alku=leave-out",
             "? first-alku > -5.00 -1.00",
         ),
     ]);
@@ -100,6 +100,11 @@ fn with_no_balance_a_bare_row_at_either_end_is_asked_about_once() {
         ),
         (
             "Date,Text,Amount,Nr / @1,Lahja,90.00,70 / @2,A,-5.00,71 / @3,B,-1.00,72",
+            "",
+            "90.00 -5.00 -1.00",
+        ),
+        (
+            "Date,Text,Amount / @1,Lahja 7700123,90.00 / @2,A 7700124,-5.00 / @3,B,-1.00",
             "",
             "90.00 -5.00 -1.00",
         ),
@@ -145,6 +150,7 @@ fn every_column_that_holds_fees_or_may_is_settled_by_the_balance_or_asked_about(
         ("Date,Text,Amount,X / @1,A,-50.00,1.0873", "", "-50.00"),
         ("Date,Text,Amount,Currency,X,Y / @1,A,-50.00,CZK,-2.00,EUR", "", "-50.00"),
         ("Date,Text,Amount,X / @1,A,-50.00,7 / @2,B,-20.00,7", "", "-50.00 -20.00"),
+        ("Date,Text,Amount,X / @1,A,-50.00,REF7", "", "-50.00"),
         ("Date,Text,Amount,Original Amount / @1,A,-50.00,-2.00", "", "-50.00"),
     ]);
     let mut account = Account::default();
@@ -163,6 +169,7 @@ fn debit_and_credit_are_marks_only_if_the_header_the_balance_or_a_person_says_so
         (&file("Card Type"), "", "? signs > -5.00 -9.00 -1.00"),
         (&file("Laji"), "signs=reversed", "? signs > -5.00 -9.00 -1.00"),
         (&file("Laji"), "", "? signs > -5.00 9.00 -1.00"),
+        ("@1,A,5.00,Debit / @2,B,-9.00,Credit / @3,C,1.00,Debit", "", "-5.00 9.00 -1.00"),
         (&file("Transaction Type"), "", "-5.00 9.00 -1.00"),
         (&file("Debit or credit flag"), "", "-5.00 9.00 -1.00"),
         (
@@ -221,7 +228,8 @@ fn a_file_that_could_be_a_cards_with_spending_as_positive_is_asked_about() {
             REVERSED,
             "? signs > 20.00 -50.00 9.00",
         ),
-        // Many shops, a salary, or a balance below zero show that they are as written.
+        // Many shops, a salary, a plus or a balance below zero show that they are as written.
+        ("Date,Text,Amount / @1,A,-5.00 / @2,B,+9.00 / @3,A,-1.00", "", "-5.00 9.00 -1.00"),
         (&format!("{HEADER} / {THREE}"), "", "-5.00 -1.00 -2.00"),
         (&format!("{HEADER} / @1,Salary,50.00,150.00 / @2,A,-20.00,130.00"), "", "50.00 -20.00"),
         (
