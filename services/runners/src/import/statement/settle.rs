@@ -2,10 +2,12 @@
 
 use errand_connector::question::{QuestionChoice, QuestionField};
 
-use super::balances::{Break, Check};
+use super::balances::{Break, Check, oldest_first};
 use super::choices::Choices;
+use super::columns::{Column, Kind};
 use super::entries::{self, Entry, Reading};
 use super::ledger::Ledger;
+use super::roles::field_name;
 use super::signs::{self, Rule};
 use super::words::Words;
 
@@ -33,7 +35,9 @@ pub(super) fn settle<'a>(
     choices: Choices<'a>,
     digest: &str,
 ) -> Settled<'a> {
-    let proven = |is_retry| fitting(ledger, words, is_retry, &choices).and_then(agree);
+    let proven = |is_retry| {
+        fitting(ledger, words, is_retry, &choices).and_then(|trials| agree(trials, ledger))
+    };
     let retried = || ledger.has_running_balance().then(|| proven(true)).flatten();
     if let Some(proof) = proven(false).or_else(retried) {
         return Settled::new(proof.reading, proof.choices, None);
@@ -110,10 +114,12 @@ fn fitting<'a>(
 }
 
 /// The first of the readings that add up, with only the doubts that the others leave.
-fn agree(trials: Vec<Trial<'_>>) -> Option<Trial<'_>> {
+fn agree<'a>(trials: Vec<Trial<'a>>, ledger: &Ledger) -> Option<Trial<'a>> {
     let mut trials = trials.into_iter();
     let mut first = trials.next()?;
     let rivals = Vec::from_iter(trials.filter(|trial| !trial.has_amounts_of(&first)));
+    let unchecked = unchecked_columns(ledger, &first.reading.entries);
+    first.choices.provable.retain(|name| !unchecked.contains(name));
     for field in
         first.choices.fields.iter_mut().filter(|it| first.choices.provable.contains(&it.name))
     {
@@ -132,6 +138,23 @@ fn agree(trials: Vec<Trial<'_>>) -> Option<Trial<'_>> {
         }
     }
     Some(first)
+}
+
+/// No balance shows that the oldest row went through, so it proves nothing about the columns in
+/// which that row alone has another word than the rest.
+fn unchecked_columns(ledger: &Ledger, entries: &[Entry]) -> Vec<String> {
+    let mut order = oldest_first(&ledger.rows);
+    order.retain(|at| entries[*at].amount.is_some() || entries[*at].balance.is_some());
+    let [oldest, next, ref rest @ ..] = order[..] else { return Vec::new() };
+    let stands_out = |column: &&Column| {
+        let text = |at: usize| column.text(&ledger.rows[at].line);
+        column.kind == Kind::Text
+            && !rest.is_empty()
+            && text(oldest) != text(next)
+            && rest.iter().all(|at| text(*at) == text(next))
+    };
+    let is_unchecked = entries[oldest].amount.is_some() && ledger.opening.is_none();
+    ledger.columns.free().filter(|_| is_unchecked).filter(stands_out).map(field_name).collect()
 }
 
 fn describe(at: &Break, ledger: &Ledger) -> String {

@@ -269,6 +269,11 @@ fn a_column_with_a_rare_word_is_asked_about_unless_it_is_known_to_hold_no_status
             "? column-4 > -5.00 -9.00",
         ),
         (&file("Kirjattu", ["@4", ""]), "unposted=leave-out", "? unposted > -5.00 -1.00"),
+        (
+            "Date,Text,Amount,Tila,Balance / @1,A,-5.00,Hylätty,95.00 / @2,B,-9.00,Valmis,86.00 / @3,C,-1.00,Valmis,85.00",
+            "column-4=status",
+            "? column-4 > ? status-hylätty",
+        ),
         (&file("Member Name", ["Ann", "Bob"]), "", ALL),
         (&file("Raha", ["EUR", "USD"]), "", ALL),
         (
