@@ -148,26 +148,23 @@ impl Ends<'_> {
         self.ledger.columns.0.iter().filter(|column| {
             let is_detail = matches!(
                 column.role,
-                Role::Description
-                    | Role::Payee
-                    | Role::Type
-                    | Role::Status
-                    | Role::Id
-                    | Role::Note
-                    | Role::Other
+                Role::Description | Role::Payee | Role::Type | Role::Id | Role::Note | Role::Other
             );
             let varies = column.words.len() > 1 || column.filled < self.ledger.rows.len();
             matches!(column.kind, Kind::Text | Kind::Digits) && varies && is_detail
         })
     }
 
-    /// Whether, beside its description, it has a payee, a number, or a word that other rows have.
+    /// Whether, beside its description, it has a payee, a number, or a word that some others have.
     fn has_details(&self, at: usize) -> bool {
         let rows = &self.ledger.rows;
         let description = self.ledger.description(&rows[at]);
         self.details().any(|column| {
             let own = column.text(&rows[at].line);
-            let is_shared = || self.others(at).any(|other| column.text(&rows[other].line) == own);
+            let sharers =
+                || self.others(at).filter(|it| column.text(&rows[*it].line) == own).count();
+            // A word on most rows, as a status is, may be on a balance too.
+            let is_shared = || (1..=self.others(at).count() / 2).contains(&sharers());
             // A balance has a mark too.
             !description.starts_with(own)
                 && self.words.goes_out(own).is_none()

@@ -108,6 +108,16 @@ fn with_no_balance_a_bare_row_at_either_end_is_asked_about_once() {
             "",
             "90.00 -5.00 -1.00",
         ),
+        (
+            "Date,Text,Amount,Status / @1,Alku,90.00,Posted / @2,Purchase,-5.00,Posted / @3,B,-1.00,Failed",
+            "first-alku=leave-out",
+            "? first-alku > -5.00",
+        ),
+        (
+            "Date,Text,Amount,X / @1,Alku,90.00,Aa / @2,A,-5.00,Aa / @3,B,-1.00,Aa / @4,C,-2.00,Bb",
+            "first-alku=leave-out",
+            "? column-4 first-alku > -5.00 -1.00 -2.00",
+        ),
         (&format!("Date,Text,Amount / @1,Salary,100.00 / {ROWS}"), "", "100.00 -5.00 -1.00"),
     ]);
     let file = |first: &str| format!("Date,Text,Amount / @1,{first} / {ROWS}");
