@@ -1,6 +1,7 @@
 //! Runs the commands in docs/events.md against a real Gitea, with a scripted model.
 
 use super::gitea::Gitea;
+use super::layout::Layout;
 use super::tutorial::{commands, shell, with_a_shell};
 use crate::harness::*;
 
@@ -9,6 +10,15 @@ const QUESTION: &str = "How can we reproduce this?";
 
 #[test]
 fn a_new_issue_is_triaged_commented_on_once_approved_and_announced() {
+    follow(Layout::OneProcess);
+}
+
+#[test]
+fn the_guide_works_with_each_role_in_a_home_of_its_own() {
+    follow(Layout::SeparateHomes);
+}
+
+fn follow(layout: Layout) {
     let model = Model::saying([
         Say::call("comment", json!({ "number": 2, "text": QUESTION })),
         Say::text("2: asked for the steps\n3: nothing to do"),
@@ -40,7 +50,7 @@ fn a_new_issue_is_triaged_commented_on_once_approved_and_announced() {
     assert!(!built.contains("warning["), "{built}");
     // A tick between the two new issues would split their batch.
     errand.json("pause gitea");
-    let _server = errand.start("serve");
+    let _roles = layout.serve(&errand);
     open("It crashes");
     open("Add a dark theme");
     shell(&errand, sync);

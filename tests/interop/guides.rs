@@ -1,5 +1,6 @@
 //! Runs the guides' commands in the scheduler's home, with the server and the worker in their own.
 
+use super::layout::Layout;
 use super::tutorial::{commands, shell, with_a_shell};
 use crate::harness::*;
 
@@ -18,9 +19,8 @@ fn the_guides_work_with_each_role_in_a_home_of_its_own() {
     });
     let errand = with_a_shell().with_program("openssl").with_program("cut");
     std::os::unix::fs::symlink(&errand.home, errand.root.path().join(".errand")).unwrap();
-    let (front, back) = (errand.elsewhere(), errand.elsewhere());
-    let (_scheduler, server, _worker) =
-        (errand.start("scheduler"), front.start("server"), back.start("worker"));
+    let roles = Layout::SeparateHomes.serve(&errand);
+    let server = &roles.server;
     let follow = |script: &str| {
         let script = script
             .replace("https://shop.example", &shop.url)

@@ -20,6 +20,7 @@ mod github;
 mod google;
 mod guides;
 mod install;
+mod layout;
 mod mail;
 mod mantishub;
 mod mcp_clients;

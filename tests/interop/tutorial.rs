@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::Stdio;
 
+use super::layout::Layout;
 use crate::harness::*;
 
 const TUTORIAL: &str = include_str!("../../docs/tutorial.md");
@@ -29,6 +30,15 @@ pub(super) fn shell(errand: &Errand, script: &str) -> Finished {
 
 #[test]
 fn the_tutorial_ends_with_an_agent_calling_the_new_skill() {
+    follow(Layout::OneProcess);
+}
+
+#[test]
+fn the_tutorial_works_with_each_role_in_a_home_of_its_own() {
+    follow(Layout::SeparateHomes);
+}
+
+fn follow(layout: Layout) {
     let release =
         |id: u32| json!({ "id": id, "tag_name": format!("v{id}"), "published_at": "2025-01-01" });
     let github = Provider::new(move |request| match (request.path(), request.number("page")) {
@@ -49,8 +59,8 @@ fn the_tutorial_ends_with_an_agent_calling_the_new_skill() {
     assert!(!built.stdout.contains("warning["), "{}", built.stdout);
     assert_has(&built.stdout, r#"{"id":1,"tag":"v1","published_at":"2025-01-01"}"#);
     assert_has(&built.stdout, r#""name": "releases__latest""#);
-    let (server, token) = (errand.start("serve"), built.stdout.lines().last().unwrap());
-    let after = after.replace("http://127.0.0.1:7878", &server.url(""));
+    let (roles, token) = (layout.serve(&errand), built.stdout.lines().last().unwrap());
+    let after = after.replace("http://127.0.0.1:7878", &roles.server.url(""));
     let answer = shell(&errand, &format!("TOKEN={token}\n{after}")).json();
     assert_eq!(answer, json!({ "tag": "v2", "published_at": "2025-01-01" }));
 
