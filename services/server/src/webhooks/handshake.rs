@@ -51,7 +51,9 @@ pub(super) async fn answer(
     };
     let answer = is_probe.then(|| render(handshake, &scope)).transpose();
     // The error may quote the secret, and only one that is loaded is taken out of the refusals.
-    if let (Err(_), Some(webhook)) = (&answer, &target.definition.skill.triggers.webhook) {
+    if let (Err(_), None) = (&answer, target.hook_secret.get())
+        && let Some(webhook) = &target.definition.skill.triggers.webhook
+    {
         target.hook_secret.set(secret(app, target, webhook).await?).ok();
     }
     answer
