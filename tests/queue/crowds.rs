@@ -36,3 +36,19 @@ fn lanes_that_cannot_start_hide_no_other_and_are_not_woken_for_nothing() {
     );
     assert_eq!(errand.count("wakes"), 1);
 }
+
+#[test]
+fn a_slow_jq_expression_holds_up_no_run_that_was_claimed_with_it() {
+    let errand = Errand::new();
+    let records = "{ result: 'last(range(input.n + 1))' }";
+    let inputs = "[{ name: n, type: integer }]";
+    errand.skill("count", &format!("{{ runner: store, inputs: {inputs}, records: {records} }}"));
+    let _worker = errand.start("worker");
+    errand.await_state(&errand.queue("count -i n=1"), "succeeded");
+    errand.cli("hold demo").exits(0);
+    errand.queue("count -i n=1000000000000");
+    let quick = errand.queue("count -i n=1");
+    errand.cli("release demo").exits(0);
+    errand.await_state(&quick, "succeeded");
+    assert_eq!(errand.count("running"), 1);
+}

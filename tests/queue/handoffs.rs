@@ -50,6 +50,39 @@ fn a_run_is_handed_off_only_if_a_claim_would_have_taken_it_next() {
 }
 
 #[test]
+fn an_enqueue_that_waits_with_the_offered_slot_holds_up_no_claim() {
+    let errand = Errand::new().with("ERRAND_LEASE", "10m");
+    errand.skill("note", "runner: store");
+    let authorization = errand.agent("app", "skills: [demo/note]");
+    // Only a hand-off waits here, until there is a row in `gate`.
+    errand.sql(
+        "CREATE TABLE gate ();
+        CREATE FUNCTION pass_gate() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            WHILE current_query() ~ 'run_insert_claimed' AND NOT EXISTS (TABLE gate) LOOP
+                PERFORM pg_sleep(0.01);
+            END LOOP;
+            RETURN NEW;
+        END $$;
+        CREATE TRIGGER gate BEFORE INSERT ON run_data FOR EACH ROW EXECUTE FUNCTION pass_gate()",
+    );
+    let server = errand.start("serve");
+    let waiting = "pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'";
+    std::thread::scope(|threads| {
+        threads.spawn(|| {
+            wait_until("the gate opens", || {
+                let headers = [("authorization", &*authorization)];
+                assert_eq!(server.post("/v1/demo/note", &headers, "{}").0, 200);
+                errand.count("gate") > 0
+            })
+        });
+        errand.await_count(waiting, 1);
+        errand.await_state(&errand.queue("note"), "succeeded");
+        errand.sql("INSERT INTO gate DEFAULT VALUES");
+    });
+    assert_eq!(errand.count("runs WHERE state <> 'succeeded' OR attempts > 1"), 0);
+}
+
+#[test]
 fn handed_off_runs_keep_to_the_workers_slots_and_are_done_once() {
     let (provider, gate) = Provider::gated();
     let errand = Errand::new().calling(&provider).with("ERRAND_CONCURRENCY", "2");

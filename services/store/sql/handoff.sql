@@ -8,22 +8,27 @@ CREATE OR REPLACE FUNCTION run_insert_claimed(
 ) LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off
     SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    v_terms claim_terms := ROW(p_worker, p_lease, clock_timestamp(), p_has, NULL, p_run.lane,
-        p_run.priority, false, 0, 0, 0);
+    v_terms claim_terms;
+    v_gate record;
     v_claim claims;
 BEGIN
     SELECT * INTO id, is_new FROM runs_insert(ARRAY[p_run], p_are_queued => false);
     IF NOT is_new THEN
         RETURN;
     END IF;
-    -- It never waits for the claim's lock, so a slow claim holds up no caller.
-    IF pg_try_advisory_xact_lock(hashtext('errand claim'), 0) THEN
-        v_terms.runs := (NOT (EXISTS (SELECT FROM turns WHERE due_at <= v_terms.now)
-            OR EXISTS (SELECT FROM turns WHERE lane = p_run.lane AND first_at <= v_terms.now)
-            OR EXISTS (SELECT FROM outage_lanes WHERE lane = p_run.lane)))::integer;
-    END IF;
-    IF v_terms.runs > 0 THEN
-        v_terms := (lane_gate(v_terms, p_unreserved)).terms;
+    v_terms := ROW(p_worker, p_lease, clock_timestamp(), p_has, NULL, p_run.lane, p_run.priority,
+        false, 0, 0, 0);
+    -- The claim's lock lasts until the commit is on disk, so it is taken only from an idle queue.
+    -- It is not waited for, so a slow claim holds up no caller.
+    IF (CASE WHEN EXISTS (SELECT FROM turns WHERE due_at <= v_terms.now)
+        OR EXISTS (SELECT FROM turns WHERE lane = p_run.lane AND first_at <= v_terms.now)
+        OR EXISTS (SELECT FROM outage_lanes WHERE lane = p_run.lane) THEN false
+        ELSE pg_try_advisory_xact_lock(hashtext('errand claim'), 0) END)
+    THEN
+        v_terms.runs := 1;
+        v_gate := lane_gate(v_terms, p_unreserved);
+        v_terms := v_gate.terms;
+        v_terms.runs := CASE WHEN v_gate.outage IS NULL THEN v_terms.runs ELSE 0 END;
     END IF;
     IF v_terms.runs <= 0 THEN
         PERFORM queue_add(ARRAY[id]);

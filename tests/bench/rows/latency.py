@@ -37,13 +37,13 @@ def beside_graphile(rig: Rig) -> Iterator[Figure]:
     jobs = WARM_UP + rig.scaled(JOBS)
     for until, task in [("claim", "nothing"), ("first request", "item")]:
         contestants = {
-            f"Errand, to the {until}": partial(errand_ms, rig, task, jobs, is_apart=False),
-            f"Errand in two processes, to the {until}": partial(errand_ms, rig, task, jobs),
+            f"Errand, p50 to the {until}": partial(errand_ms, rig, task, jobs, is_apart=False),
+            f"Errand in two processes, p50 to the {until}": partial(errand_ms, rig, task, jobs),
         }
         if task == "nothing":
             # In one process the claim is part of the enqueue's commit, so there is nothing to time.
-            del contestants[f"Errand, to the {until}"]
-        names, peer = list(contestants), f"graphile-worker, to the {until}"
+            del contestants[f"Errand, p50 to the {until}"]
+        names, peer = list(contestants), f"graphile-worker, p50 to the {until}"
         if rig.has_peers:
             contestants[peer] = partial(graphile_ms, rig, task, jobs)
         found = dict(zip(contestants, medians(rig, "ms", contestants)))

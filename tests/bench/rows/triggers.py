@@ -30,7 +30,7 @@ WAITS = """
 def beside_an_enqueue(rig: Rig) -> Iterator[Figure]:
     jobs, idle = WARM_UP + rig.scaled(JOBS), rig.scaled(IDLE_TRIGGERS)
     contestants = {
-        "An enqueue, p50 to the claim": partial(errand_ms, rig, "nothing", jobs),
+        "An enqueue in another process, p50 to the claim": partial(errand_ms, rig, "nothing", jobs),
         "A change, p50 to the claim": partial(change_ms, rig, jobs, 0),
         f"The same beside {idle:,} idle triggers": partial(change_ms, rig, jobs, idle),
     }

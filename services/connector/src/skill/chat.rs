@@ -37,6 +37,7 @@ impl Skill {
             metas: Vec::new(),
             reads_steps: false,
             reads_payload: false,
+            uses_jq: false,
             result: None,
             repeat: None,
             named_files: Vec::new(),

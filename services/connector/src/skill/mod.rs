@@ -110,6 +110,8 @@ pub struct Skill {
     /// Whether an expression reads an earlier step's result.
     pub reads_steps: bool,
     reads_payload: bool,
+    /// Whether an expression is jq, which blocks its task while it is evaluated.
+    pub uses_jq: bool,
     /// What the caller gets, made from the results of all the steps.
     pub result: Option<Expr>,
     pub repeat: Option<Repeat>,
@@ -205,7 +207,7 @@ impl Skill {
         let repeat = root.field("repeat", |node| Repeat::read(node, &mut reader));
         let queue = root.field("queue", |node| Some(Queue::read(node, &mut reader)));
         let declared_op = root.field("op", |node| node.choice(&Op::NAMES));
-        let Reader { credentials, metas, reads_steps, reads_payload, .. } = reader;
+        let Reader { credentials, metas, reads_steps, reads_payload, uses_jq, .. } = reader;
         Some(Self {
             description: root
                 .field("description", Node::text)
@@ -228,6 +230,7 @@ impl Skill {
             metas,
             reads_steps,
             reads_payload,
+            uses_jq,
             result,
             repeat,
             named_files: Vec::new(),

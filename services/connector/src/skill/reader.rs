@@ -19,6 +19,7 @@ pub(crate) struct Reader<'a> {
     pub metas: Vec<Template>,
     pub reads_steps: bool,
     pub reads_payload: bool,
+    pub uses_jq: bool,
     /// The ids in each `steps.ID` that something reads.
     pub steps_read: Vec<String>,
     /// Set whenever something reads `cursor` or a `${meta:…}`.
@@ -45,6 +46,7 @@ impl<'a> Reader<'a> {
             metas: Vec::new(),
             reads_steps: false,
             reads_payload: false,
+            uses_jq: false,
             steps_read: Vec::new(),
             read_cursor: false,
             read_secret: false,
@@ -209,6 +211,7 @@ impl<'a> Reader<'a> {
     fn check(&mut self, expr: &Expr, node: &Node) {
         self.reads_steps |= expr.reads(Variable::Steps);
         self.reads_payload |= expr.reads(Variable::Payload);
+        self.uses_jq |= expr.is_jq();
         self.steps_read.extend(expr.fields_of(Variable::Steps).into_iter().map(str::to_owned));
         self.read_cursor |= expr.reads(Variable::Cursor);
         for variable in

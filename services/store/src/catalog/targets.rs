@@ -111,7 +111,7 @@ impl Store {
                 address.instance
             )));
         }
-        let definition = match self.0.cache.definitions.get(&version) {
+        let definition = match self.cached_definition(&version) {
             Some(definition) => definition,
             None if is_kept => self.definition(&version).await?,
             None => self.parse_definition(&version).await?,
@@ -129,8 +129,13 @@ impl Store {
         }))
     }
 
+    /// [`Self::definition`], if that needs no query.
+    pub fn cached_definition(&self, version: &str) -> Option<Arc<Definition>> {
+        self.0.cache.definitions.get(version)
+    }
+
     pub async fn definition(&self, version: &str) -> Result<Arc<Definition>> {
-        if let Some(definition) = self.0.cache.definitions.get(version) {
+        if let Some(definition) = self.cached_definition(version) {
             return Ok(definition);
         }
         let source = Box::pin(self.source_of(version)).await?;

@@ -1,7 +1,6 @@
 //! Errand's table of runs as an apalis backend: a channel that the fetcher fills.
 
 use std::convert::Infallible;
-use std::iter;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -12,7 +11,7 @@ use apalis::prelude::{
 };
 use apalis_core::backend::BackendConfig;
 use apalis_core::backend::finalize::Ephemeral;
-use errand_store::Claimed;
+use errand_store::{Claimed, Store};
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
@@ -28,19 +27,41 @@ const SMALL_BYTES: usize = 16 << 10;
 /// Runs of one lane, at least one.
 type Group = Vec<Claimed>;
 
-/// Starts runs. The backend ends when this is dropped and the last attempt is over.
-pub(crate) struct Starter(UnboundedSender<Group>);
+/// Starts runs. The backend ends when every copy is dropped and the last attempt is over.
+#[derive(Clone)]
+pub(crate) struct Starter {
+    store: Store,
+    groups: UnboundedSender<Group>,
+}
 
 impl Starter {
     pub fn start(&self, runs: impl IntoIterator<Item = Claimed>) {
-        let is_small = |run: &Claimed| run.no_io && run.bytes() <= SMALL_BYTES;
         let mut runs = runs.into_iter().peekable();
         while let Some(first) = runs.next() {
-            let (lane, most) = (first.lane, if is_small(&first) { GROUP_RUNS - 1 } else { 0 });
-            let others = iter::from_fn(|| runs.next_if(|run| run.lane == lane && is_small(run)));
-            self.0.send(iter::once(first).chain(others.take(most)).collect()).ok();
+            let most = if self.never_blocks(&first) { GROUP_RUNS } else { 1 };
+            let mut group = vec![first];
+            while group.len() < most
+                && let Some(run) = runs.next_if(|run| is_alike(run, &group[0]))
+            {
+                group.push(run);
+            }
+            self.groups.send(group).ok();
         }
     }
+
+    fn never_blocks(&self, run: &Claimed) -> bool {
+        let definition = || self.store.cached_definition(&run.version);
+        is_small(run) && definition().is_some_and(|definition| !definition.skill.uses_jq)
+    }
+}
+
+/// An outdated run may yet change to another version of its skill.
+fn is_small(run: &Claimed) -> bool {
+    run.no_io && !run.is_outdated && run.bytes() <= SMALL_BYTES
+}
+
+fn is_alike(run: &Claimed, first: &Claimed) -> bool {
+    is_small(run) && (run.lane, &run.version) == (first.lane, &first.version)
 }
 
 /// Makes an attempt at each run that is started. An attempt that panics loses only its lease.
@@ -54,10 +75,11 @@ pub(crate) fn drive(worker: Arc<Worker>) -> (Starter, BoxFuture<'static, Result<
             FuturesUnordered::from_iter(attempts).count().await;
         })
     }
-    let (starter, claims) = unbounded_channel();
+    let (groups, claims) = unbounded_channel();
+    let starter = Starter { store: worker.store.clone(), groups };
     let runtime =
         WorkerBuilder::new("errand").backend(Claims(claims)).parallelize(tokio::spawn).data(worker);
-    (Starter(starter), Box::pin(runtime.build(handle).run()))
+    (starter, Box::pin(runtime.build(handle).run()))
 }
 
 struct Claims(UnboundedReceiver<Group>);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use errand_store::{Claims, Handoff, Result, Room, Signal};
+use tokio::sync::oneshot;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -78,32 +79,36 @@ pub(crate) async fn fetch(worker: Arc<Worker>, starter: Starter, stop: Cancellat
 
 /// Until `woken`, lets the runs that this process enqueues skip the queue.
 async fn take_handoffs(
-    worker: &Worker,
+    worker: &Arc<Worker>,
     has: &[String],
     starter: &Starter,
     woken: impl Future<Output = ()>,
 ) {
     let (store, lease, mut woken) = (&worker.store, worker.options.lease, pin!(woken));
-    let start = |Handoff { run, asked_at }| {
-        worker.in_flight.add(slice::from_ref(&run), asked_at, false);
-        starter.start([run]);
-    };
-    while let Some(mut offer) =
+    while let Some(offer) =
         store.offer_slot(&room(worker, has, worker.in_flight.free().slots), lease)
     {
+        let mut taken = Box::pin(start_handoff(worker.clone(), starter.clone(), offer));
         tokio::select! {
             biased;
             () = &mut woken => {
                 store.withdraw_slot();
-                if let Ok(Ok(handoff)) = tokio::time::timeout(lease, offer).await {
-                    start(handoff);
-                }
+                // An enqueue that has taken the slot may be slow, and must hold up no claim.
+                tokio::spawn(taken);
                 return;
             }
-            handoff = &mut offer => handoff.into_iter().for_each(start),
+            () = &mut taken => {}
         }
     }
     woken.await
+}
+
+async fn start_handoff(worker: Arc<Worker>, starter: Starter, offer: oneshot::Receiver<Handoff>) {
+    if let Ok(Handoff { run, asked_at }) = offer.await {
+        // A claim may have filled its slot meanwhile, so it counts as taken ahead.
+        worker.in_flight.add(slice::from_ref(&run), asked_at, true);
+        starter.start([run]);
+    }
 }
 
 /// No runs were taken, though some may be due.
