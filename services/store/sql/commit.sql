@@ -49,7 +49,7 @@ BEGIN
         INSERT INTO outcomes
         SELECT run, started_at, (SELECT clock_timestamp()), added, updated, removed, lane, attempts,
             requests, state, result, error, files
-        FROM ended WHERE state <> 'queued'
+        FROM ended WHERE state <> 'queued' RETURNING 1
     ), by_lane AS MATERIALIZED (
         SELECT lane, bool_or(state = 'succeeded') AS has_succeeded,
             count(*) FILTER (WHERE state IN ('failed', 'uncertain')) AS failures,
@@ -61,7 +61,7 @@ BEGIN
             coalesce(CASE WHEN e.state = 'cancelled' THEN run_canceller(e.run) END, e.actor),
             l.connector, l.instance, l.skill, e.version, e.run, e.detail, e.writes
         FROM ended e JOIN lanes l ON l.id = e.lane AND l.id = ANY (ARRAY(SELECT lane FROM by_lane))
-        ORDER BY e.run
+        ORDER BY e.run RETURNING 1
     )
     SELECT coalesce(array_agg(run), '{}') AS ids,
         array_agg(run) FILTER (WHERE state <> 'queued' AND holds_anything) AS holders,
@@ -69,8 +69,10 @@ BEGIN
         array_agg(run) FILTER (WHERE state = 'queued') AS returned,
         array_agg(started_at) FILTER (WHERE state = 'queued') AS starts,
         ARRAY(SELECT lane FROM by_lane) AS lanes,
+        -- This locks the lanes' health, so the counts make it wait until the rest is inserted.
         (SELECT count(health_note(lane, has_succeeded, failures, error))
-            FROM (SELECT * FROM by_lane ORDER BY lane) in_order)
+            FROM (SELECT * FROM by_lane ORDER BY lane) in_order
+            WHERE (SELECT count(*) FROM kept) + (SELECT count(*) FROM audited) > 0)
     INTO v FROM ended;
     IF v.holders IS NOT NULL THEN
         PERFORM runs_let_go(v.holders);

@@ -17,6 +17,13 @@ pub struct Claim {
     pub(crate) token: Uuid,
 }
 
+impl Claim {
+    /// The same for all the runs that were claimed together.
+    pub fn random_byte(&self) -> u8 {
+        self.token.as_bytes()[0]
+    }
+}
+
 /// A run as it was claimed. Its JSON is still text, so that a bad value fails only its own run.
 #[derive(Debug, Clone)]
 pub struct Claimed {
