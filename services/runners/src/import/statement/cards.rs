@@ -42,6 +42,10 @@ impl<'a> Flows<'a> {
         self.out.iter().filter(|row| self.is_repayment(row)).count() * 2 > self.out.len()
     }
 
+    pub fn has_repayment(&self) -> bool {
+        self.out.iter().any(|row| self.is_repayment(row))
+    }
+
     fn is_repayment(&self, row: &Row) -> bool {
         self.words.mentions(Meaning::Repayment, &self.ledger.description(row))
     }

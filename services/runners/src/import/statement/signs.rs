@@ -200,9 +200,11 @@ impl<'a> Signing<'a> {
         match () {
             _ if agrees && (!is_like_a_card || out_negative > 0) => Sure(AsWritten),
             _ if is_like_a_card || out_positive > 0 => OneOf(vec![Reversed, AsWritten], doubt),
-            _ if tally.plain > 0 && flows.is_mostly_income() => {
-                OneOf(vec![AsWritten, Reversed], doubt)
-            }
+            _ if tally.plain > 0 && flows.is_mostly_income() => match flows.has_repayment() {
+                // A card's refunds can outnumber its repayments.
+                true => OneOf(vec![Reversed, AsWritten], doubt),
+                false => OneOf(vec![AsWritten, Reversed], doubt),
+            },
             // With no debt for it to add to, a written plus is money in.
             _ if tally.plain == 0 && tally.plus > 0 && !ledger.has_balances() => Sure(AsWritten),
             _ if flows.could_be_reversed() => OneOf(vec![AsWritten, Reversed], doubt),
