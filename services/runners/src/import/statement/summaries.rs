@@ -1,6 +1,6 @@
 //! Finds the balances and totals that stand among the rows under labels that are not known.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use bigdecimal::{BigDecimal, Signed, Zero};
 use errand_connector::skill::ColumnRole as Role;
@@ -26,6 +26,17 @@ const ENDS: &Options<Ends> = &[
     (Ends::Total, "total", "A transaction, and the total"),
     (Ends::Transactions, "transactions", "Transactions"),
 ];
+
+/// What a row with a word such as "Total" looks like, from the least like a summary to the most.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Likeness {
+    /// Money out between two payments of its own day, where no bank sums up.
+    Payment,
+    /// Money out that sums nothing up.
+    Spending,
+    Open,
+    Summary,
+}
 
 /// Rows whose first and last differ by the sum of those between.
 struct Span {
@@ -160,30 +171,68 @@ pub(super) fn leave_out_named(
     if named.is_empty() {
         return;
     }
-    let others = counted.iter().filter(|at| named.binary_search_by_key(*at, |it| it.0).is_err());
-    let (out, into): (Vec<_>, Vec<_>) =
-        others.filter_map(|at| entries[*at].amount.as_ref()).partition(|it| it.is_negative());
-    let [out, into] = [out, into].map(|amounts| amounts.into_iter().sum::<BigDecimal>());
-    let sums = [(&out + &into).abs(), out.abs(), into];
-    let mut decided = HashMap::new();
+    let amount = |at: usize| entries[at].amount.clone().unwrap_or_default();
+    let is_other = |at: &usize| named.binary_search_by_key(at, |it| it.0).is_err();
+    let others = Vec::from_iter(counted.iter().copied().filter(is_other));
+    let sums = |rows: &[usize]| {
+        let (out, into): (Vec<_>, Vec<_>) =
+            rows.iter().map(|at| amount(*at)).partition(Signed::is_negative);
+        let [out, into] = [out, into].map(|amounts| amounts.into_iter().sum::<BigDecimal>());
+        [out.abs(), (out + &into).abs(), into]
+    };
+    // A total that includes a shop with such a name is half of all the rows.
+    let sums = [sums(&others), sums(&counted).map(|sum| sum.half())].concat();
+    let payments = others.iter().filter(|at| amount(**at).is_negative()).count();
+    let large = &sums[0] * 3 / BigDecimal::from(payments.max(1) as u64);
+    // For each name: its latest row, and how much like a summary its rows are.
+    let mut names: BTreeMap<String, (String, usize, Likeness)> = BTreeMap::new();
+    let mut suspects = Vec::new();
     for (at, text, is_balance) in named {
-        let is_sum = entries[at].amount.as_ref().is_some_and(|it| sums.contains(&it.abs()));
-        let may_be_balance = may_state_balance(&ledger.rows[at]);
-        if !is_sum && !may_be_balance {
+        let (own, row) = (amount(at), &ledger.rows[at]);
+        if !sums.contains(&own.abs()) && !may_state_balance(row) {
             continue;
         }
-        let likely = !(is_sum || is_balance);
         let text = text.replace(|c: char| c.is_ascii_digit(), "");
-        let text = excerpt(text.trim(), 60);
+        let text = excerpt(text.trim(), 60).into_owned();
         let name = format!("row-{}", text.to_lowercase());
-        let counts = *decided.entry(name).or_insert_with_key(|name| {
-            let label = format!("Rows called `{text}`");
-            let doubt = format!("{label} may be balances or totals.");
-            choices.choose((name, &label), COUNTING, Evidence::OneOf(vec![likely, !likely], doubt))
-        });
-        if !counts {
-            entries[at].amount = None;
+        let (_, last, likeness) =
+            names.entry(name.clone()).or_insert((text, at, Likeness::Payment));
+        let [from, to] = [*last, at].map(|end| others.partition_point(|other| *other < end));
+        let between = others[from..to].iter().map(|at| amount(*at)).sum::<BigDecimal>().abs();
+        let steps = [&own - amount(*last), amount(*last), own.clone()];
+        let adds_up = sums.contains(&own.abs())
+            || (!between.is_zero() && steps.iter().any(|step| step.abs() == between));
+        let beside = [others[..to].last(), others.get(to)];
+        let (is_end, is_large, is_in) =
+            (beside.contains(&None), own.abs() > large, !own.is_negative());
+        let stands_out = (is_end && is_large) || (is_in && (is_end || is_large));
+        let is_on_its_day =
+            |at: &Option<&usize>| at.is_some_and(|at| ledger.rows[*at].date == row.date);
+        let is_amid_day = row.is_dated && beside.iter().all(is_on_its_day);
+        let found = match () {
+            _ if is_amid_day && !is_in && !adds_up => Likeness::Payment,
+            _ if !is_amid_day && (adds_up || (is_balance && stands_out)) => Likeness::Summary,
+            _ if stands_out || is_in || adds_up || !row.is_dated => Likeness::Open,
+            _ => Likeness::Spending,
+        };
+        (*last, *likeness) = (at, found.max(*likeness));
+        suspects.push((at, name));
+    }
+    // A bank that writes such rows does so in every export, so one answer settles the shops.
+    let are_shops_known =
+        choices.has_answer("row-", "count") && !choices.has_answer("row-", "leave-out");
+    names.retain(|name, (text, _, likeness)| {
+        let is_settled =
+            *likeness == Likeness::Payment || (*likeness == Likeness::Spending && are_shops_known);
+        if is_settled && choices.answered(name).is_none() {
+            return false;
         }
+        let (label, likely) = (format!("Rows called `{text}`"), *likeness != Likeness::Summary);
+        let doubt = format!("{label} may be balances or totals.");
+        !choices.choose((name, &label), COUNTING, Evidence::OneOf(vec![likely, !likely], doubt))
+    });
+    for (at, _) in suspects.iter().filter(|(_, name)| names.contains_key(name)) {
+        entries[*at].amount = None;
     }
 }
 

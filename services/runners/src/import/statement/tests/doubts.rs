@@ -13,7 +13,7 @@ fn what_may_be_no_payment_is_asked_about_and_the_answer_gives_the_amounts() {
         (format!("{ROWS} / @3,Solde au 31,1250.00"), "? row-solde au", "", BOTH),
         (format!("{ROWS} / @3,Account balance,1250.00"), "? row-account balance", "", BOTH),
         ("Date,Text,Amount / @3,Kontostand am 3,1250.00 / @2,A,-42.50 / @1,B,-20.00".into(), "? row-kontostand am", "", BOTH),
-        (format!("{ROWS} / @2,Salary,100.00 / @3,Total out,-62.50 / @3,Total in,100.00"), "? row-total out row-total in", "", "-42.50 -20.00 100.00"),
+        (format!("{ROWS} / @2,Salary,100.00 / @3,Total out,-62.50 / @3,Total in,100.00"), "? row-total in row-total out", "", "-42.50 -20.00 100.00"),
         (format!("{ROWS} / @3,TOTAL,-50.00"), "? row-total", "", "-42.50 -20.00 -50.00"),
         (format!("{ROWS} / ,TOTAL LYON,-50.00"), "? undated row-total lyon", "", "-42.50 -20.00 -50.00"),
         (format!("{ROWS} / @2,A,-1.00 / @3,Yhteensä,-63.50"), "? ends", "", "-42.50 -20.00 -1.00"),
@@ -301,4 +301,32 @@ fn a_column_with_a_rare_word_is_asked_about_unless_it_is_known_to_hold_no_status
     account.import_answering(&file("Laji", ["Osto", "Nosto"]), "");
     let later = file("Laji", ["Osto", "Siirto"]).replace('@', "2026-04-0");
     assert_eq!(account.import(table(&later)), ALL);
+}
+
+#[test]
+fn a_shop_that_is_named_like_a_summary_counts_and_is_asked_about_once_at_most() {
+    let file = |rows: &str| format!("Date,Text,Amount / @1,A,-5.00 / {rows} / @3,B,-1.00");
+    check_answered(&[
+        (&file("@3,C,-2.00 / @3,Total Wine,-9.00"), "", "-5.00 -2.00 -9.00 -1.00"),
+        (&file("@2,Balance Yoga,-9.00"), "", "? row-balance yoga > -5.00 -9.00 -1.00"),
+        (
+            &(file("@2,Total Wine,-9.00") + " / @3,Total March,-15.00"),
+            "",
+            "? ends row-total wine > -5.00 -9.00 -1.00",
+        ),
+    ]);
+    let mut account = Account::default();
+    account.import_answering(&file("@2,Total Wine Jan,-9.00"), "");
+    assert_eq!(account.import(table(&file("@2,Balance Yoga,-7.00"))), "-5.00 -7.00 -1.00");
+    let overdrawn = file("@1,Solde au 1,-25.00 / @2,C,-2.00 / @2,Solde au 2,-27.00");
+    assert_eq!(account.import_answering(&overdrawn, ""), "? row-solde au > -5.00 -2.00 -1.00");
+}
+
+#[test]
+fn a_card_with_more_refunds_than_repayments_is_proposed_as_reversed() {
+    check_answered(&[(
+        "Date,Text,Amount / @1,A,5.00 / @2,Autopay,-50.00 / @3,A,-4.00 / @4,B,2.00 / @5,C,8.00",
+        "",
+        "? signs > -5.00 50.00 4.00 -2.00 -8.00",
+    )]);
 }
