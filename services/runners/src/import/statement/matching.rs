@@ -68,7 +68,9 @@ pub(super) fn plan(
         *key = row.amount().is_none().then(|| unclaimed.take_misread(row)).flatten();
     }
     for (row, key) in rows.iter().zip(&mut keys).filter(|(_, key)| key.is_none()) {
-        *key = row.amount().and_then(|amount| unclaimed.take(row, amount, |_| true));
+        let fits =
+            |it: &Stored| it.has_id_of(row).is_some() || it.other_dates(row).next().is_none();
+        *key = row.amount().and_then(|amount| unclaimed.take(row, amount, fits));
     }
     for (row, _) in rows.iter().zip(&keys).filter(|(_, key)| key.is_none()) {
         removals.extend(row.amount().and_then(|_| unclaimed.take_misread(row)));

@@ -56,6 +56,16 @@ impl Stored {
         row.ledger.columns.0.iter().filter(|it| identifies(it) && !self.agrees(it, row))
     }
 
+    /// The further dates that both have, and that differ. Two equal fares of one day can be
+    /// booked on two, and so be on two statements.
+    pub fn other_dates<'r>(&self, row: &Transaction<'r>) -> impl Iterator<Item = &'r Column> {
+        row.ledger.columns.free().filter(|column| column.kind == Kind::Date).filter(|column| {
+            let own = readings(&self.text(&row.ledger.keys[column.at]).unwrap_or_default());
+            let other = readings(column.text(&row.row.line));
+            !own.is_empty() && !other.is_empty() && !own.iter().any(|date| other.contains(date))
+        })
+    }
+
     /// Whether it came from an export with other columns than the row's.
     pub fn is_of_other_layout(&self, row: &Transaction) -> bool {
         let (ledger, is_plain) = (row.ledger, self.is_from_plain_table());
@@ -86,13 +96,7 @@ impl Stored {
 
     /// Whether a further date of either, such as the day of booking, is the other's date.
     pub fn shares_a_date(&self, date: Date, row: &Transaction) -> bool {
-        let spells = |text: &str, date: Date| {
-            Spelling::of(text).is_some_and(|it| {
-                let mut orders =
-                    DateOrder::NAMES.iter().filter_map(|(_, order)| it.in_order(*order));
-                it.certain().map_or_else(|| orders.any(|it| it == date), |it| it == date)
-            })
-        };
+        let spells = |text: &str, date: Date| readings(text).contains(&date);
         let further = row.ledger.columns.free().filter(|column| column.kind == Kind::Date);
         let own = self.fields.iter().filter(|(key, _)| *key != "date");
         own.filter_map(|(_, value)| value.as_str()).any(|text| spells(text, row.row.date))
@@ -140,6 +144,13 @@ impl Stored {
         let is_in_row = own.is_empty() || row.row.line.cells.iter().any(|it| tidy(&it.text) == own);
         may_be_cut && is_in_row && (text.is_empty() || self.has(&text))
     }
+}
+
+/// The dates that a text can mean.
+fn readings(text: &str) -> Vec<Date> {
+    let Some(spelling) = Spelling::of(text) else { return Vec::new() };
+    let orders = DateOrder::NAMES.iter().filter_map(|(_, order)| spelling.in_order(*order));
+    spelling.certain().map_or_else(|| orders.collect(), |date| vec![date])
 }
 
 /// Whether it holds the bank's own text or id, which is the same in every export.

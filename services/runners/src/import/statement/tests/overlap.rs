@@ -76,7 +76,7 @@ fn one_period_in_two_formats_is_stored_once_in_either_order() {
     for files in [[csv, &other], [&other, csv]] {
         let mut account = Account::default();
         account.import(table(files[0]));
-        assert!(account.import_answering(files[1], "").starts_with("? other-format"));
+        assert!(account.import_answering(files[1], "").contains(" other-format"));
         assert_eq!(account.total(), "-12.80");
         for file in files {
             assert!(account.import(table(file)).starts_with('-'));
@@ -129,4 +129,51 @@ fn a_row_that_differs_in_one_column_from_a_record_that_its_export_lacks_is_asked
     assert_eq!(account.import(table(&file("Bus 7", "a2"))), "-1.00 -2.40 -4.00");
     assert_eq!(account.import(table("Date,Text,Amount,X / @3,Cake,-4.00,a3")), "-4.00");
     assert_eq!(account.total(), "-11.40");
+}
+
+#[test]
+fn card_statements_that_are_cut_by_the_day_of_booking_keep_their_equal_fares() {
+    let mut account = Account::default();
+    for rows in [
+        "@1,@2,Tea,-1.00 / @2,@3,Pie,-4.00 / @2,@3,Bus,-2.40 / @3,@3,Jam,-3.00 / @3,@3,Bus,-2.40",
+        "@1,@4,Hat,-9.00 / @2,@4,Bus,-2.40 / @5,@6,Bus,-2.40 / @6,@7,Ink,-5.00",
+    ] {
+        let found = account.import(table(&format!("Date,Post Date,Text,Amount / {rows}")));
+        assert!(found.starts_with('-'), "{found}");
+    }
+    assert_eq!(account.total(), "-31.60");
+}
+
+#[test]
+fn a_later_fare_in_another_format_is_proposed_as_another() {
+    let mut account = Account::default();
+    account.import(table("Date,Text,Amount / @1,Bus,-2.40 / @3,Tea,-1.00 / @3,Bus,-2.40"));
+    let later = ofx(&[(3, "-1.00", "POS 1"), (3, "-2.40", "POS 2"), (4, "-2.40", "POS 3")]);
+    assert!(account.import_answering(&later, "").starts_with("? other-format recurring-"));
+    assert_eq!(account.total(), "-8.20");
+}
+
+#[test]
+fn ids_that_change_with_each_export_are_proposed_as_the_same() {
+    let mut account = Account::default();
+    for start in [10, 20] {
+        let row = |day| format!(" / @{day},Shop {day},-{day}.50,a{}", start + day);
+        let rows = String::from_iter((1..=5).map(row));
+        account.import_answering(&format!("Date,Text,Amount,Transaction ID{rows}"), "");
+    }
+    assert_eq!(account.total(), "-17.50");
+}
+
+#[test]
+fn daily_fares_are_stored_once_where_another_format_dates_them_later() {
+    let (mut csv, mut later) = ("Date,Text,Amount".to_owned(), Vec::new());
+    let amounts = Vec::from_iter((10..22).map(|day| (day, format!("-{day}.00"))));
+    for (day, amount) in &amounts {
+        csv += &format!(" / 2026-03-{day},Shop,{amount} / 2026-03-{day},Bus,-1.00");
+        later.extend([(day + 1, amount.as_str(), "SHOP"), (day + 1, "-1.00", "BUS")]);
+    }
+    let mut account = Account::default();
+    account.import(table(&csv));
+    account.import_answering(&ofx(&later), "");
+    assert_eq!(account.total(), "-198.00");
 }
