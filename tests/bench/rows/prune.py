@@ -35,4 +35,9 @@ def beside_a_drain(rig: Rig) -> Iterator[Figure]:
             pruned = errand.cpu_seconds(process) - before
         expect("runs that are left", errand.database.value("SELECT count(*) FROM run_data"), 0)
     yield Figure("Processor time to do a run", done / runs * 1e6, "µs")
-    yield Figure("To prune it, without its audit entry", pruned / runs * 1e6, "µs", (pruned / done, "the cost"))
+    yield Figure(
+        "To prune it, without its audit entry",
+        pruned / runs * 1e6,
+        "µs",
+        (pruned / done, "the cost"),
+    )
