@@ -40,7 +40,7 @@ pub fn job(definition: &Definition) -> Job<'_> {
         instance: "demo".into(),
         inputs: Object::new(),
         config: definition.manifest.config.clone(),
-        payload: Value::Null,
+        payload: Default::default(),
         started_at: NOW,
         seed: String::new(),
         progress: None,
