@@ -105,3 +105,18 @@ fn a_cluster_of_another_major_version_is_refused_with_the_way_forward() {
     assert_has(&error, "Postgres 99");
     assert_has(&error, "pg_dump");
 }
+
+#[test]
+fn case_116_a_library_that_postgres_lacks_is_named() {
+    let binaries = tempfile::tempdir_in("/tmp").unwrap();
+    // For root, another user runs them.
+    let open = || fs::Permissions::from_mode(0o755);
+    fs::set_permissions(binaries.path(), open()).unwrap();
+    for name in ["postgres", "initdb"] {
+        let program = binaries.path().join(name);
+        fs::write(&program, "#!/bin/sh\necho 'libxml2.so.2: cannot open' >&2; exit 127").unwrap();
+        fs::set_permissions(program, open()).unwrap();
+    }
+    let errand = Errand::private().with("ERRAND_POSTGRES_BIN", binaries.path().to_str().unwrap());
+    assert_has(errand.cli("runs").exits(1).stderr, "libxml2.so.2: cannot open");
+}
