@@ -9,7 +9,7 @@ use crate::{Error, Result, Store};
 const MOST_ITEMS: usize = 1000;
 const MOST_BYTES: usize = 32 << 20;
 /// A batch of this many suggests that more are coming.
-const FLOOD: usize = 8;
+pub(crate) const FLOOD: usize = 8;
 
 pub trait Batch: Sized + Send + Sync + 'static {
     type Reply: Send;

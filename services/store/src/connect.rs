@@ -99,6 +99,8 @@ impl Database {
             installation: self.installation().unwrap_or_default(),
             pool: pool(self.options.clone(), CONNECTIONS, settings),
             control: pool(self.options, CONTROL_CONNECTIONS, settings),
+            for_claims: Default::default(),
+            for_commits: Default::default(),
             vault,
             signals: Default::default(),
             cache: Default::default(),
@@ -113,6 +115,7 @@ impl Database {
 impl Store {
     /// Closes the connections, without waiting long for queries that are still under way.
     pub async fn close(&self) {
+        drop((self.0.for_claims.take(), self.0.for_commits.take()));
         let both = futures::future::join(self.0.pool.close(), self.0.control.close());
         tokio::time::timeout(Duration::from_secs(1), both).await.ok();
     }

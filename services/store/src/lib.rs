@@ -22,6 +22,7 @@ mod signals;
 mod spend;
 mod time;
 mod views;
+mod warm;
 mod words;
 mod writable;
 
@@ -53,6 +54,8 @@ struct Shared {
     pool: sqlx::PgPool,
     /// For heartbeats and notifications, which must never queue behind slow commits.
     control: sqlx::PgPool,
+    for_claims: warm::WarmConnection,
+    for_commits: warm::WarmConnection,
     installation: uuid::Uuid,
     vault: secrets::vault::Vault,
     signals: signals::Signals,

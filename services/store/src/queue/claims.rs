@@ -17,13 +17,6 @@ pub struct Claim {
     pub(crate) token: Uuid,
 }
 
-impl Claim {
-    /// The same for all the runs that were claimed together.
-    pub fn random_byte(&self) -> u8 {
-        self.token.as_bytes()[0]
-    }
-}
-
 /// A run as it was claimed. Its JSON is still text, so that a bad value fails only its own run.
 #[derive(Debug, Clone)]
 pub struct Claimed {
@@ -210,6 +203,7 @@ impl ClaimRow {
 
 impl Store {
     pub async fn claim(&self, room: &Room<'_>, lease: Duration) -> Result<Claims> {
+        let mut connection = self.0.for_claims.acquire(self.pool()).await?;
         let mut rows = sqlx::query(
             "SELECT *, CASE WHEN token IS NOT NULL THEN (SELECT logical_now()) END AS as_of,
                 extract(epoch FROM wake_at - clock_timestamp())::float8 AS wake_in
@@ -222,13 +216,14 @@ impl Store {
         .bind(room.has)
         .bind(room.only)
         .bind([room.bytes as i64, room.no_io_bytes as i64])
-        .fetch_all(self.pool())
+        .fetch_all(&mut *connection)
         .await?;
         let last = rows.pop().ok_or(sqlx::Error::RowNotFound)?;
         let mut runs = Vec::new();
         for row in rows {
             runs.extend(ClaimRow::from_row(&row)?.into_runs());
         }
+        self.0.for_claims.keep(connection, runs.len());
         let wake_in = last.try_get::<Option<f64>, _>("wake_in")?.map(seconds);
         Ok(Claims { runs, wake_in, has_more: last.try_get("has_more")? })
     }

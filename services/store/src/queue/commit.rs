@@ -327,7 +327,10 @@ impl Batch for Arc<CompletionRow> {
             finishes.iter().map(|finish| ended.binary_search(&finish.outcome.run).is_ok()).collect()
         };
         if finishes.iter().all(|finish| finish.followers.is_empty()) {
-            return Ok(held_of(query.fetch_one(store.pool()).await?));
+            let mut connection = store.0.for_commits.acquire(store.pool()).await?;
+            let ended = query.fetch_one(&mut *connection).await?;
+            store.0.for_commits.keep(connection, finishes.len());
+            return Ok(held_of(ended));
         }
         let mut transaction = store.pool().begin().await?;
         let held = held_of(query.fetch_one(&mut *transaction).await?);

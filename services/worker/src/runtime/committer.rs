@@ -17,21 +17,12 @@ const TRIES: u32 = 3;
 const TRIES_AFTER_WRITE: u32 = 300;
 /// A completion up to this size may wait for its commit without a slot.
 const SMALL_BYTES: usize = 16 << 10;
-/// Of completions with no writes. With two, one batch is made ready while Postgres has the other.
-const PLAIN_LINES: u8 = 2;
 
 pub(crate) struct Committer {
     store: Store,
-    batchers: Mutex<HashMap<Line, Batcher<Arc<CompletionRow>>>>,
-}
-
-/// Completions that commit one batch at a time.
-#[derive(PartialEq, Eq, Hash)]
-enum Line {
-    /// A long commit holds up only its own instance.
-    Writes(Instance),
-    /// The runs of a claim stay together, since a commit locks their claim.
-    Plain(u8),
+    /// One for each instance that is written to, so that a long commit holds up only its own;
+    /// and one, under `None`, for completions with no writes.
+    batchers: Mutex<HashMap<Option<Instance>, Batcher<Arc<CompletionRow>>>>,
 }
 
 impl Committer {
@@ -51,11 +42,8 @@ impl Committer {
         slot.finish(has_succeeded, row.bytes() <= SMALL_BYTES);
         let batcher = {
             let mut batchers = self.batchers.lock().unwrap_or_else(PoisonError::into_inner);
-            let line = match row.writes() {
-                true => Line::Writes(run.address.instance.clone()),
-                false => Line::Plain(run.claim.random_byte() % PLAIN_LINES),
-            };
-            batchers.entry(line).or_insert_with(|| Batcher::new(self.store.clone())).clone()
+            let key = row.writes().then(|| run.address.instance.clone());
+            batchers.entry(key).or_insert_with(|| Batcher::new(self.store.clone())).clone()
         };
         let mut shortages = 0;
         loop {
