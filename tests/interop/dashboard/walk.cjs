@@ -77,6 +77,7 @@ const steps = {
     await press("Disable");
     await see("disabled", ".heading");
     await press("Enable");
+    await named("button", "Disable").waitFor();
     await press("Sync now");
     await see("Queued 1 run.");
   },
